@@ -1,0 +1,78 @@
+"""The distributions of the recipe language, each as its inverse CDF.
+
+A draw turns a fixed uniform number `u` into a value. So a subject keeps its rank in a distribution
+when an intervention changes that distribution's parameters.
+"""
+
+import math
+from collections.abc import Callable
+from itertools import accumulate
+
+from scipy.special import log_ndtr, ndtri, ndtri_exp
+
+
+def normal(u: float, mean: float = 0, sd: float = 1) -> float:
+    _require(sd >= 0, f"sd must not be negative, but is {sd:g}")
+    return mean + sd * float(ndtri(u))
+
+
+def truncnormal(u: float, mean: float, sd: float, low: float, high: float) -> float:
+    """A normal cut to `low..high`, in logs so that a range far in a tail stays exact."""
+    _require(sd > 0 and low < high, f"needs sd > 0 and low < high, not {sd:g}, {low:g}, {high:g}")
+    if low + high > 2 * mean:
+        return -_lower_truncnormal(1 - u, -mean, sd, -high, -low)
+    return _lower_truncnormal(u, mean, sd, low, high)
+
+
+def lognormal(u: float, mean: float = 0, sd: float = 1) -> float:
+    """`mean` and `sd` are those of the logarithm."""
+    return math.exp(normal(u, mean, sd))
+
+
+def uniform(u: float, low: float = 0, high: float = 1) -> float:
+    _require(low <= high, f"low must not be above high, but they are {low:g} and {high:g}")
+    return low + (high - low) * u
+
+
+def laplace(u: float, mean: float = 0, scale: float = 1) -> float:
+    _require(scale >= 0, f"scale must not be negative, but is {scale:g}")
+    return mean + scale * (math.log(2 * u) if u < 0.5 else -math.log(2 - 2 * u))
+
+
+def exponential(u: float, scale: float = 1) -> float:
+    """`scale` is the mean."""
+    _require(scale >= 0, f"scale must not be negative, but is {scale:g}")
+    return -scale * math.log1p(-u)
+
+
+def bernoulli(u: float, p: float = 0.5) -> float:
+    _require(0 <= p <= 1, f"p must lie between 0 and 1, but is {p:g}")
+    return float(u > 1 - p)
+
+
+def categorical(u: float, first: float, second: float, *more: float) -> float:
+    """0, 1, 2, ... with the given chances."""
+    chances = [first, second, *more]
+    total = sum(chances)
+    _require(
+        min(chances) >= 0 and abs(total - 1) <= 0.011,
+        f"chances must not be negative and must sum to 1, but are {chances}",
+    )
+    return float(sum(u * total >= edge for edge in accumulate(chances[:-1])))
+
+
+def _lower_truncnormal(u: float, mean: float, sd: float, low: float, high: float) -> float:
+    below, above = log_ndtr((low - mean) / sd), log_ndtr((high - mean) / sd)
+    z = ndtri_exp(above + math.log(u + (1 - u) * math.exp(below - above)))
+    return min(max(mean + sd * float(z), low), high)
+
+
+def _require(condition: bool, message: str) -> None:
+    if not condition:
+        raise ValueError(message)
+
+
+DRAWS: dict[str, Callable[..., float]] = {
+    draw.__name__: draw
+    for draw in (normal, truncnormal, lognormal, uniform, laplace, exponential, bernoulli, categorical)
+}

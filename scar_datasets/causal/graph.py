@@ -1,0 +1,38 @@
+"""The true graph of a recipe, in networkx's node-link form."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from scar_datasets.causal.recipe import Recipe
+
+SPILLOVER_ML_PER_ML = 0.005
+SPILLOVER_RELATIVE = 0.005
+"""A neighbour is listed if it takes up 0.5% of a change, or moves by 0.1% for a change of 20%."""
+
+
+def node_link(recipe: Recipe, spillover: Mapping[tuple[str, str], tuple[float, float]]) -> dict[str, Any]:
+    """The declared edges, and the two truths that the equations do not tell.
+
+    `latent` and `spillover` stand beside `edges`, and again under `graph`, where networkx keeps them.
+    """
+    model = recipe.model
+    natural = [r for r in model.regions if r not in model or model[r].uses_baseline]
+    truths = {
+        "latent": [{"id": "anatomy", "children": natural}] if recipe.spread else [],
+        "spillover": [
+            {"source": source, "target": target, "ml_per_ml": round(absolute, 4)}
+            for (source, target), (absolute, relative) in spillover.items()
+            if abs(absolute) > SPILLOVER_ML_PER_ML or abs(relative) > SPILLOVER_RELATIVE
+        ],
+    }
+    return {
+        "directed": True,
+        "multigraph": False,
+        "graph": {"name": recipe.name, "do": recipe.interventions, **truths},
+        "nodes": [
+            {"id": name, "kind": v.kind, "equation": v.equation.text, "hidden": name in recipe.hidden}
+            for name, v in model.items()
+        ],
+        "edges": [{"source": p, "target": name} for name, v in model.items() for p in v.parents],
+        **truths,
+    }

@@ -1,0 +1,159 @@
+"""A structural causal model: named equations, the graph that they imply, and its solution."""
+
+import difflib
+import graphlib
+import keyword
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+from scar_datasets.atlas.regions import Regions
+from scar_datasets.causal.equations import Equation, PythonEquation, make_equation
+from scar_datasets.errors import RecipeError, suggest
+
+MAX_VARIABLES = 500
+MAX_NAME = 64
+BASELINE = "baseline"
+_RESERVED = (BASELINE, "id", "anatomy", "rng", "true", "false")
+
+
+@dataclass(frozen=True)
+class Variable:
+    """One node of the graph."""
+
+    name: str
+    kind: Literal["variable", "region"]
+    equation: Equation
+    inputs: Mapping[str, str]
+    """Each name in the equation, as typed, and the variable or `baseline` that it stands for."""
+
+    @property
+    def parents(self) -> list[str]:
+        return [name for name in dict.fromkeys(self.inputs.values()) if name != BASELINE]
+
+    @property
+    def uses_baseline(self) -> bool:
+        return BASELINE in self.inputs.values()
+
+
+class Model(dict[str, Variable]):
+    """The variables by name, in the order in which they were written."""
+
+    def __init__(self, equations: Mapping[Any, Any], regions: Regions) -> None:
+        if len(equations) > MAX_VARIABLES:
+            raise RecipeError(f"There are {len(equations)} variables; the limit is {MAX_VARIABLES}.")
+        self.regions = regions
+        sources = self._by_canonical_name(equations)
+        super().__init__({name: self._variable(name, sources) for name in sources})
+        sorter = graphlib.TopologicalSorter({name: v.parents for name, v in self.items()})
+        try:
+            self.order = list(sorter.static_order())
+        except graphlib.CycleError as error:
+            raise RecipeError(f"The equations form a cycle: {' -> '.join(error.args[1])}.") from None
+
+    def lookup(self, typed: str | int, *, any_region: bool = False) -> str:
+        """The name of the variable that a user means; with `any_region`, also of a free region."""
+        name, known = self._canonical(typed), [*self, *(self.regions if any_region else ())]
+        if name not in known:
+            raise RecipeError(f"There is no variable {typed!r}.{suggest(name, known)}")
+        return name
+
+    def replacements(self, do: Mapping[Any, Any]) -> dict[str, Any]:
+        """Check an intervention's names, and spell them as the model does."""
+        if not isinstance(do, Mapping):
+            raise RecipeError(f"`do` maps names to values, as in {{'A': 90}}, but is {do!r:.60}.")
+        for typed in do:
+            self.lookup(typed, any_region=True)
+        return self._by_canonical_name(do)
+
+    def solve(
+        self, baseline: Mapping[str, float], noise: Callable[[str, int], Sequence[float]]
+    ) -> dict[str, float]:
+        """Evaluate every equation. `noise(name, n)` gives the first `n` uniforms of a variable."""
+        values: dict[str, float] = {}
+        for name in self.order:
+            variable = self[name]
+            inputs = {
+                typed: baseline[name] if meant == BASELINE else values[meant]
+                for typed, meant in variable.inputs.items()
+            }
+            try:
+                values[name] = value = variable.equation(inputs, partial(noise, name))
+                if variable.kind == "region" and value <= 0:
+                    raise ValueError(f"a volume must be above 0 ml, but this is {value:g}")
+            except (ValueError, ArithmeticError) as error:
+                given = ", ".join(f"{typed} = {value:g}" for typed, value in inputs.items())
+                raise _in_variable(name, error, f" with {given}" if given else "") from error
+        return {name: values[name] for name in self}
+
+    def _canonical(self, typed: str | int) -> str:
+        return self.regions.find(typed) or unicodedata.normalize("NFKC", str(typed)).strip()
+
+    def _by_canonical_name(self, equations: Mapping[Any, Any]) -> dict[str, Any]:
+        spellings: dict[str, Any] = {}
+        for typed in equations:
+            name = self._canonical(typed)
+            if name in spellings:
+                raise RecipeError(f"{name!r} is given twice, as {spellings[name]!r} and {typed!r}.")
+            spellings[name] = typed
+        return {name: equations[typed] for name, typed in spellings.items()}
+
+    def _variable(self, name: str, known: Mapping[str, Any]) -> Variable:
+        kind: Literal["variable", "region"] = "region" if name in self.regions else "variable"
+        try:
+            if kind == "variable":
+                self._check_name(name)
+            equation = make_equation(known[name])
+            inputs = {typed: self._resolve(typed, name, known) for typed in equation.names}
+            if isinstance(equation, PythonEquation):
+                _check_defaults(equation.optional, known)
+        except (ValueError, ArithmeticError) as error:
+            raise _in_variable(name, error) from error
+        return Variable(name, kind, equation, inputs)
+
+    def _check_name(self, name: str) -> None:
+        if name.lower() in _RESERVED or keyword.iskeyword(name):
+            raise ValueError("this name is reserved; choose another")
+        if not name.isidentifier() or len(name) > MAX_NAME:
+            raise ValueError(
+                f"a name is a region, or up to {MAX_NAME} letters, digits and underscores that do "
+                f"not begin with a digit.{suggest(name, self.regions)}"
+            )
+        if near := _misspelt_region(name, self.regions):
+            raise ValueError(
+                f"it looks like a region but is none, so it would not change the image. Did you "
+                f"mean {near}? If not, choose a name that is less like it"
+            )
+
+    def _resolve(self, typed: str, reader: str, known: Mapping[str, Any]) -> str:
+        if typed.lower() == BASELINE:
+            if reader not in self.regions:
+                raise ValueError(f"only a region has a baseline.{suggest(reader, self.regions)}")
+            return BASELINE
+        name = self._canonical(typed)
+        if name in known:
+            return name
+        if name in self.regions:
+            raise ValueError(f"the region {name} is a parent, so add the line `{name}: baseline`")
+        raise ValueError(f"{typed!r} is unknown.{suggest(typed, [*known, BASELINE, *self.regions])}")
+
+
+def _misspelt_region(name: str, regions: Regions) -> str | None:
+    """A slip in a region's name would otherwise declare a plain variable, silently."""
+    if sides := [found for side in ("left", "right") if (found := regions.find(f"{side}_{name}"))]:
+        return " or ".join(sides)
+    near = difflib.get_close_matches(name.lower(), regions, n=1, cutoff=0.92)
+    return near[0] if near else None
+
+
+def _check_defaults(optional: Iterable[str], known: Mapping[str, Any]) -> None:
+    for name in optional:
+        if name in known or name == BASELINE:
+            raise ValueError(f"the parameter {name} is a parent, so it must not have a default")
+
+
+def _in_variable(name: str, error: Exception, context: str = "") -> RecipeError:
+    message = str(error)
+    return RecipeError(f"Variable {name!r:.80}{context}: {message}{'' if message.endswith(('.', '?')) else '.'}")

@@ -1,0 +1,50 @@
+"""Read a recipe's YAML as plain text, so that `no`, `1e3` and `010` stay what the user typed."""
+
+from typing import Any
+
+import yaml
+
+from scar_datasets.errors import RecipeError
+
+MAX_BYTES = 2**18
+MAX_DEPTH = 8
+
+
+class _Loader(yaml.BaseLoader):
+    depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            raise RecipeError(f"The recipe is nested deeper than {MAX_DEPTH} levels.")
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        if node and not isinstance(node, yaml.ScalarNode) and getattr(node, "seen", False):
+            raise RecipeError("A YAML alias may repeat an equation, but not a list or a mapping.")
+        node.seen = True  # type: ignore[union-attr]
+        return node
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        lines: dict[str, int] = {}
+        for key, _ in node.value:
+            if isinstance(key.value, str):
+                if key.value in lines:
+                    raise RecipeError(
+                        f"{key.value!r} is given twice, on lines {lines[key.value]} and "
+                        f"{key.start_mark.line + 1}."
+                    )
+                lines[key.value] = key.start_mark.line + 1
+        return super().construct_mapping(node, deep)
+
+
+def parse_yaml(text: str | bytes) -> dict[str, Any]:
+    """Parse one mapping whose leaves are all strings."""
+    if len(text) > MAX_BYTES:
+        raise RecipeError(f"The recipe is larger than the limit of {MAX_BYTES} bytes.")
+    try:
+        content = yaml.load(text, _Loader)
+    except yaml.YAMLError as error:
+        raise RecipeError(f"The recipe is not valid YAML in UTF-8: {error}") from None
+    if not isinstance(content, dict):
+        raise RecipeError("A recipe is a YAML mapping with at least the key `variables`.")
+    return content

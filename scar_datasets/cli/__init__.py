@@ -1,0 +1,47 @@
+"""The `scar` command. A subcommand's module is imported by name, and only when it is called."""
+
+import pkgutil
+import sys
+from typing import Any
+
+import click
+
+from scar_datasets import __version__
+from scar_datasets.errors import ScarError
+
+_COMMANDS = {
+    "list": ("scar_datasets.cli.look:list_recipes", "List the built-in recipes."),
+    "preview": ("scar_datasets.cli.look:preview", "Draw a graph, subjects and a counterfactual."),
+    "table": ("scar_datasets.cli.look:table", "Write variables and volumes as CSV."),
+    "generate": ("scar_datasets.cli.store:generate", "Write a dataset that is ready for the Hub."),
+    "verify": ("scar_datasets.cli.store:verify", "Check every file of a stored dataset."),
+    "push": ("scar_datasets.cli.store:push", "Upload a stored dataset to the Hub."),
+    "pull": ("scar_datasets.cli.store:pull", "Download a dataset from the Hub."),
+    "atlas": ("scar_datasets.cli.atlas:atlas", "Build an atlas from your own scans."),
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return pkgutil.resolve_name(_COMMANDS[cmd_name][0]) if cmd_name in _COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            sys.exit(1)
+        except (ScarError, OSError) as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__)
+def main() -> None:
+    """Realistic 3D brain MRI from a causal graph, with exact counterfactuals."""

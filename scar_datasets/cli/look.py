@@ -1,0 +1,48 @@
+"""Commands that look at a source without storing it."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import scar_datasets as scar
+from scar_datasets.cli import options
+from scar_datasets.files import atomic
+
+
+@click.command("list")
+def list_recipes() -> None:
+    """List the built-in recipes."""
+    from scar_datasets.causal.recipe import built_in_recipes
+
+    for name in built_in_recipes():
+        click.echo(f"{name:<17}{scar.Recipe.load(name).description}")
+
+
+@click.command()
+@click.argument("source")
+@options.output("The picture to write: .png, .pdf, .svg or .jpg.")
+@options.cohort_options("split", "seed", "resolution", "spread", "do")
+def preview(source: str, output: Path, do: dict[str, str] | None, **settings: Any) -> None:
+    """Draw the graph of SOURCE, some subjects, and a counterfactual with its difference map.
+
+    Without --do, the counterfactual moves the first cause that changes the image.
+    """
+    from scar_datasets.preview import draw_preview
+
+    draw_preview(scar.Cohort(source, **settings), output, do)
+
+
+@click.command()
+@click.argument("source")
+@options.output("The CSV file to write, or - for standard output.")
+@options.cohort_options("split", "size", "seed", "spread", "do")
+def table(source: str, output: Path, **settings: Any) -> None:
+    """Write each subject's id, variables and region volumes (ml). No image is rendered."""
+    cohort = scar.Cohort(source, **settings)
+    if str(output) == "-":
+        click.echo(cohort.table(progress=True).to_csv(index=False), nl=False)
+        return
+    with atomic(output) as scratch:
+        scratch.touch()
+        cohort.table(progress=True).to_csv(scratch, index=False)

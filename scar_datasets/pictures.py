@@ -1,0 +1,31 @@
+"""Small helpers for drawing slices with matplotlib."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from scar_datasets.files import atomic
+
+
+def show(axes: Axes, plane: np.ndarray, title: str = "", **style: object) -> None:
+    """Draw a 2D array in RAS order with the subject's left on the left, and the front or top up."""
+    axes.imshow(plane.T, **{"origin": "lower", "cmap": "gray", "vmin": 0, "vmax": 1, **style})  # type: ignore[arg-type]
+    axes.set_title(title, fontsize=9, parse_math=False)
+    axes.set_axis_off()
+
+
+def show_labels(axes: Axes, plane: np.ndarray, opacity: float = 0.5) -> None:
+    """Tint the slice that `axes` shows by a label map."""
+    colours = colormaps["hsv"](plane.T * 0.618034 % 1)
+    colours[..., :3] *= (1 - 0.22 * (plane.T % 3))[..., None]
+    colours[..., 3] = opacity * (plane.T > 0)
+    axes.imshow(colours, origin="lower", interpolation="nearest")
+
+
+def save(figure: Figure, path: Path, dpi: int = 100) -> None:
+    """Write a figure in the format that the suffix names."""
+    with atomic(path) as scratch:
+        figure.savefig(scratch, dpi=dpi, format=path.suffix[1:] or "png")

@@ -1,0 +1,168 @@
+"""Regions whose bands overlap, and so must be brought to their volumes together (Eqs. 9 to 11)."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from scar_datasets.atlas.atlas import Atlas
+from scar_datasets.render.band import Band, select
+from scar_datasets.render.jit import f32, kernel, u64
+from scar_datasets.render.sampling import count_labels, nearest_labels, soft_counts
+
+TOLERANCE = 5e-5
+"""The solver stops when every volume is this close to its target, relatively."""
+MAX_STRENGTH = 3
+"""In band widths. By then a boundary has all but reached the edge of its band."""
+MAX_EVALUATIONS = 60
+MAX_CLEARANCE = 6
+"""In 0.5 mm cells. Points farther than this from a boundary are not told apart."""
+
+
+class Voxels(NamedTuple):
+    """The voxels of a subject that lie in a cluster's bands."""
+
+    points: np.ndarray
+    """float32 `[3, n]`, in the template."""
+    clearance: np.ndarray
+    """uint8 `[n]`: a point must move this many half-millimetres before a volume feels it."""
+
+
+class Solution(NamedTuple):
+    """What the solver found. It has failed where `errors` is above `TOLERANCE`."""
+
+    strengths: np.ndarray
+    errors: np.ndarray
+
+
+class Cluster:
+    """Bands that act one after another on a point's way to the template, the widest first."""
+
+    def __init__(self, atlas: Atlas, bands: Sequence[Band]) -> None:
+        self.bands = sorted(bands, key=lambda band: (-band.width, band.label))
+        self.labels = np.array([band.label for band in self.bands])
+        self.widths = np.array([band.width for band in self.bands])
+        self._map = atlas.labels
+        self._corner = np.min([band.corner for band in bands], axis=0)
+        end = np.max([band.corner + band.live.shape for band in bands], axis=0)
+        self._live = np.zeros(end - self._corner, bool)
+        for band in bands:
+            self._live[_box(band.corner - self._corner, band.live.shape)] |= band.live
+        self._clearance = self._measure_clearance()
+
+    def collect(self, points: np.ndarray) -> Voxels:
+        """Pick the `[3, n]` points that some band acts on."""
+        return Voxels(*_collect(points, f32(self._corner), self._live, self._clearance))
+
+    def move(self, points: np.ndarray, strengths: np.ndarray) -> np.ndarray:
+        """Send points through every band, in place."""
+        for band, strength in zip(self.bands, strengths, strict=True):
+            band.move(points, strength)
+        return points
+
+    def count_change(self, voxels: Voxels, strengths: np.ndarray) -> np.ndarray:
+        """How many voxels each of the 256 labels gains."""
+        moved = self.move(voxels.points.copy(), strengths)
+        before, after = (count_labels(nearest_labels(self._map, p)) for p in (voxels.points, moved))
+        return after - before
+
+    def slopes(self, voxels: Voxels) -> np.ndarray:
+        """`[256, bands]`: the voxels that each label gains for each mm of each band's strength."""
+
+        def counts(strengths: np.ndarray) -> np.ndarray:
+            return soft_counts(self._map, self.move(voxels.points.copy(), strengths))
+
+        return np.stack([counts(s) - counts(-s) for s in np.eye(len(self.bands)) / 4], axis=1) * 2
+
+    def solve(
+        self, voxels: Voxels, baseline: np.ndarray, target: np.ndarray, jacobian: np.ndarray
+    ) -> Solution:
+        """Find the strengths that take the regions from `baseline` to `target` voxels.
+
+        This is Broyden's method on log volumes, which for one region is the paper's secant method.
+        `jacobian` is its first guess of their slopes.
+        """
+        volumes = _SoftVolumes(self, voxels, baseline)
+        limit, jacobian = MAX_STRENGTH * self.widths, jacobian.copy()
+        strengths, errors = np.zeros(len(limit)), np.log(baseline / target)
+        for _ in range(MAX_EVALUATIONS):
+            if np.abs(errors).max() <= TOLERANCE:
+                break
+            step = -np.linalg.lstsq(jacobian, errors)[0]
+            step /= max(1, np.abs(2 * step / self.widths).max())
+            step = np.clip(strengths + step, -limit, limit) - strengths
+            if not step.any():
+                break
+            strengths = strengths + step
+            previous, errors = errors, np.log(volumes(strengths) / target)
+            jacobian += np.outer(errors - previous - jacobian @ step, step) / (step @ step)
+        return Solution(strengths, np.abs(errors))
+
+    def _measure_clearance(self) -> np.ndarray:
+        """For each 0.5 mm cell of the cluster's box, how many cells away a boundary is."""
+        keep = np.zeros(256, np.uint8)
+        keep[self.labels] = self.labels
+        labels = self._map._replace(patterns=keep[self._map.patterns]).fine(self._corner, self._live.shape)
+        near = np.zeros([side - 1 for side in labels.shape], bool)
+        for corner in np.ndindex(2, 2, 2):
+            near |= labels[_box(np.array(corner), near.shape)] != labels[:-1, :-1, :-1]
+        clearance = np.zeros(near.shape, np.uint8)
+        for _ in range(MAX_CLEARANCE):
+            clearance += ~near
+            for axis in range(3):
+                line = near.swapaxes(0, axis)
+                line[1:] |= line[:-1].copy("K")
+                line[:-1] |= line[1:].copy("K")
+        return clearance
+
+
+class _SoftVolumes:
+    """A cluster's volumes, in voxels, as a continuous function of its strengths.
+
+    A volume is its baseline count plus the change in its anti-aliased count. Only points that the
+    strengths could carry to a boundary are moved.
+    """
+
+    def __init__(self, cluster: Cluster, voxels: Voxels, baseline: np.ndarray) -> None:
+        self._cluster, self._voxels, self._baseline = cluster, voxels, baseline
+        self._reach = -1
+
+    def __call__(self, strengths: np.ndarray) -> np.ndarray:
+        reach = min(int(np.ceil(2 * np.abs(strengths).sum())), MAX_CLEARANCE)
+        if reach > self._reach:
+            self._reach = reach
+            self._points = self._voxels.points.compress(self._voxels.clearance <= reach, axis=1)
+            self._offset = self._baseline - self._counts(self._points)
+        moved = self._cluster.move(self._points.copy(), strengths)
+        return np.maximum(self._offset + self._counts(moved), 1e-3)
+
+    def _counts(self, points: np.ndarray) -> np.ndarray:
+        return soft_counts(self._cluster._map, points)[self._cluster.labels]
+
+
+def overlap(one: Band, other: Band) -> bool:
+    """Whether two bands act on a common cell."""
+    low = np.maximum(one.corner, other.corner)
+    shape = np.minimum(*(band.corner + band.live.shape for band in (one, other))) - low
+    if (shape <= 0).any():
+        return False
+    live = (band.live[_box(low - band.corner, shape)] for band in (one, other))
+    return bool(np.logical_and(*live).any())
+
+
+def _box(corner: np.ndarray, shape: Sequence[int] | np.ndarray) -> tuple[slice, ...]:
+    return tuple(map(slice, corner, corner + shape))
+
+
+@kernel
+def _collect(
+    points: np.ndarray, corner: np.ndarray, live: np.ndarray, clearance: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    picked = select(points, corner, live)
+    chosen, clearances = np.empty((3, len(picked)), f32), np.empty(len(picked), np.uint8)
+    for m, n in enumerate(picked):
+        x, y, z = points[0, n], points[1, n], points[2, n]
+        chosen[0, m], chosen[1, m], chosen[2, m] = x, y, z
+        x, y, z = x - corner[0], y - corner[1], z - corner[2]
+        clearances[m] = clearance[u64(int(x + x)), u64(int(y + y)), u64(int(z + z))]
+    return chosen, clearances

@@ -1,0 +1,113 @@
+"""Read the template's labels and intensities at float32 `[3, n]` points, in template mm."""
+
+import numpy as np
+
+from scar_datasets.atlas.label_map import LabelMap
+from scar_datasets.render.jit import clamp, f32, i32, inline, kernel, last_cell, u32, u64
+
+CHUNK = 512
+"""Addresses are computed for this many points at once, so that the arithmetic is vectorised."""
+RAMP_MM = 0.15
+"""The width of a soft boundary. A narrow one keeps soft counts near the delivered label counts."""
+
+
+@kernel
+def nearest_labels(labels: LabelMap, points: np.ndarray) -> np.ndarray:
+    """The label of the nearest 0.5 mm voxel."""
+    nx, ny, nz = labels.cells.shape
+    tx, ty, tz = f32(2 * nx - 2), f32(2 * ny - 2), f32(2 * nz - 2)
+    cells, patterns = labels.cells.ravel(), labels.patterns.ravel()
+    out, cell, place = np.empty(points.shape[1], np.uint8), np.empty(CHUNK, u32), np.empty(CHUNK, u32)
+    for start in range(0, len(out), CHUNK):
+        x, y, z = points[0, start:], points[1, start:], points[2, start:]
+        part = out[start : start + CHUNK]
+        for n in range(len(part)):
+            i = i32(clamp(x[n] * f32(2) + f32(0.5), tx))
+            j = i32(clamp(y[n] * f32(2) + f32(0.5), ty))
+            k = i32(clamp(z[n] * f32(2) + f32(0.5), tz))
+            cell[n], place[n] = _address(i, j, k, ny, nz)
+        for n in range(len(part)):
+            part[n] = patterns[u64(cells[cell[n]]) * u64(8) + u64(place[n])]
+    return out
+
+
+@inline
+def _address(i: int, j: int, k: int, ny: int, nz: int) -> tuple[int, int]:
+    return ((i >> 1) * ny + (j >> 1)) * nz + (k >> 1), (i & 1) * 4 + (j & 1) * 2 + (k & 1)
+
+
+@kernel
+def count_labels(labels: np.ndarray) -> np.ndarray:
+    """A histogram of 256 bins. Neighbours go to separate tallies, since they mostly agree."""
+    tallies = np.zeros((8, 264), np.int32)
+    whole = len(labels) // 8 * 8
+    for n in range(u64(0), u64(whole), u64(8)):
+        for lane in range(u64(8)):
+            tallies[lane, labels[n + lane]] += 1
+    for n in range(whole, len(labels)):
+        tallies[0, labels[n]] += 1
+    return tallies.sum(axis=0)[:256]
+
+
+@kernel
+def soft_counts(labels: LabelMap, points: np.ndarray) -> np.ndarray:
+    """Like counting the nearest labels, but continuous: a point on a boundary is shared."""
+    nx, ny, nz = labels.cells.shape
+    tx, ty, tz = last_cell(2 * nx - 1), last_cell(2 * ny - 1), last_cell(2 * nz - 1)
+    cells, counts = labels.cells.ravel(), np.zeros((8, 264))
+    for n in range(points.shape[1]):
+        x = clamp(points[0, n] * f32(2), tx)
+        y = clamp(points[1, n] * f32(2), ty)
+        z = clamp(points[2, n] * f32(2), tz)
+        i, j, k = int(x), int(y), int(z)
+        s, t, u = _ramp(x - f32(i)), _ramp(y - f32(j)), _ramp(z - f32(k))
+        for corner in range(8):
+            a, b, c = corner >> 2, corner >> 1 & 1, corner & 1
+            weight = (s if a else 1 - s) * (t if b else 1 - t) * (u if c else 1 - u)
+            cell, place = _address(i + a, j + b, k + c, ny, nz)
+            counts[corner, labels.patterns[cells[u64(cell)], u64(place)]] += weight
+    return counts.sum(axis=0)[:256]
+
+
+@inline
+def _ramp(fraction: float) -> float:
+    return np.float64(clamp((fraction - f32(0.5)) * f32(0.5 / RAMP_MM) + f32(0.5), f32(1)))
+
+
+def pack_corners(image: np.ndarray) -> np.ndarray:
+    """Put each uint8 voxel with its neighbours along y and z in one uint32, for `interpolate`."""
+    padded = np.pad(image, [(0, 0), (0, 1), (0, 1)])
+    corners = [padded[:, :-1, :-1], padded[:, :-1, 1:], padded[:, 1:, :-1], padded[:, 1:, 1:]]
+    return np.stack(corners, axis=-1).view("<u4")[..., 0]
+
+
+@kernel
+def interpolate(packed: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Trilinear interpolation of a packed 1 mm image, with 255 as 1. It takes two loads a point."""
+    nx, ny, nz = packed.shape
+    tx, ty, tz = last_cell(nx), last_cell(ny), last_cell(nz)
+    flat, out = packed.ravel(), np.empty(points.shape[1], f32)
+    where, low, high = np.empty(CHUNK, u32), np.empty(CHUNK, u32), np.empty(CHUNK, u32)
+    s, t, u = np.empty(CHUNK, f32), np.empty(CHUNK, f32), np.empty(CHUNK, f32)
+    for start in range(0, len(out), CHUNK):
+        xs, ys, zs = points[0, start:], points[1, start:], points[2, start:]
+        part = out[start : start + CHUNK]
+        for n in range(len(part)):
+            x, y, z = clamp(xs[n], tx), clamp(ys[n], ty), clamp(zs[n], tz)
+            i, j, k = i32(x), i32(y), i32(z)
+            s[n], t[n], u[n] = x - f32(i), y - f32(j), z - f32(k)
+            where[n] = (i * ny + j) * nz + k
+        for n in range(len(part)):
+            low[n], high[n] = flat[where[n]], flat[u64(where[n]) + u64(ny * nz)]
+        for n in range(len(part)):
+            near, far = _bilinear(low[n], t[n], u[n]), _bilinear(high[n], t[n], u[n])
+            part[n] = (near + (far - near) * s[n]) * f32(1 / 255)
+    return out
+
+
+@inline
+def _bilinear(corners: int, t: float, u: float) -> float:
+    a, b = f32(i32(corners & 255)), f32(i32(corners >> 8 & 255))
+    c, d = f32(i32(corners >> 16 & 255)), f32(i32(corners >> 24))
+    near, far = a + (b - a) * u, c + (d - c) * u
+    return near + (far - near) * t
