@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from scar_datasets.causal.recipe import Recipe
     from scar_datasets.cohort import Cohort
     from scar_datasets.dataset import load_dataset
+    from scar_datasets.store.generate import generate
+    from scar_datasets.store.hub import pull, push
 
 __version__ = "0.1.0"
 __all__ = [
@@ -22,10 +24,20 @@ __all__ = [
     "ScarError",
     "StoreError",
     "UnreachableError",
+    "generate",
     "load_dataset",
+    "pull",
+    "push",
 ]
 
-_MODULES = {"Cohort": "cohort", "Recipe": "causal.recipe", "load_dataset": "dataset"}
+_MODULES = {
+    "Cohort": "cohort",
+    "Recipe": "causal.recipe",
+    "load_dataset": "dataset",
+    "generate": "store.generate",
+    "pull": "store.hub",
+    "push": "store.hub",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,38 +1,47 @@
 """Random access to the subjects of one split, their counterfactuals and their true graph."""
 
+import copy
 import json
 import operator
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from scar_datasets.causal.recipe import MAX_SIZE, Recipe
+from scar_datasets.causal.recipe import MAX_SIZE, Recipe, locate
 from scar_datasets.checks import number, whole
 from scar_datasets.errors import RecipeError, suggest
 from scar_datasets.population import Population
-from scar_datasets.render.grid import Grid
-from scar_datasets.sample import LazySample, RenderedSample, Sample
+from scar_datasets.render.displacement import displacement
+from scar_datasets.sample import LazySample, RenderedSample, Sample, Schema
 from scar_datasets.screening import screen
 
 if TYPE_CHECKING:
     import networkx as nx
     import pandas as pd
 
+    from scar_datasets.store.reader import StoredDataset
+
 Source = str | Path | Recipe
 Do = Mapping[Any, Any]
 RESOLUTION_RANGE = (0.4, 16)
+SCREENED_SIZE = 10**8
+"""More subjects than any training run reads, so an endless cohort is screened as one of this size."""
 
 
 class Cohort:
-    """The subjects of one split of a recipe.
+    """The subjects of one split.
 
-    A subject is a pure function of the recipe, `seed`, `split`, its id and `do`.
+    A subject is a pure function of the recipe, `seed`, `split`, its id and `do`. A stored dataset
+    is read from its files; if the arguments ask for other subjects than it holds, they are
+    rendered from its recipe.
 
     Args:
-        source: `scar/NAME`, the path of a YAML recipe, or a `Recipe`.
-        split: By default `train`, or the recipe's first split if it has none of that name.
-        size: The number of subjects, in place of the recipe's.
+        source: `scar/NAME`, a `Recipe`, or the path of a YAML recipe; or a generated folder, or
+            `hf://datasets/OWNER/NAME`.
+        split: By default `train`, or the first split if there is none of that name.
+        size: The number of subjects, in place of the source's.
         seed: Chooses the population.
         resolution: Voxel size in mm. It changes no variable and no volume.
         spread: Variation in anatomy, in place of the recipe's; 1 is that of real adults.
@@ -50,16 +59,31 @@ class Cohort:
         spread: float | None = None,
         do: Do | None = None,
     ) -> None:
-        recipe = Recipe.load(source).with_spread(spread).do(do)
-        split = choose_split(split, recipe.splits)
-        self._size = recipe.splits[split] if size is None else whole("size", size, 1, MAX_SIZE)
-        self.population = Population(recipe, whole("seed", seed or 0, 0, 2**64), split)
-        resolution = number("resolution", 1 if resolution is None else resolution, *RESOLUTION_RANGE)
-        self.grid = Grid.covering(recipe.atlas.field_of_view, resolution)
-        screen(self.population, self._size)
+        self._origin = origin = open_source(source)
+        self._spread, self._do = spread, do
+        self.split = _choose_split(split, origin.splits)
+        stored = None if isinstance(origin, Recipe) else origin.manifest
+        usual = (stored.seed, stored.schema.resolution) if stored else (0, 1)
+        self._size = whole("size", origin.splits[self.split] if size is None else size, 1, MAX_SIZE)
+        self.seed = whole("seed", usual[0] if seed is None else seed, 0, 2**64)
+        resolution = number(
+            "resolution", usual[1] if resolution is None else resolution, *RESOLUTION_RANGE
+        )
+
+        same = (
+            stored
+            and not do
+            and spread in (None, stored.spread)
+            and (self.seed, resolution) == usual
+        )
+        if stored and same and self._size <= stored.splits[self.split]:
+            self.schema, self._reads = stored.schema, True
+        else:
+            self.screen()
+            self.schema, self._reads = Schema.of(self.population, resolution), False
 
     def __repr__(self) -> str:
-        return f"Cohort({self.recipe.name!r}, split={self.split!r}, size={len(self)})"
+        return f"Cohort({self.schema.name!r}, split={self.split!r}, size={len(self)})"
 
     def __len__(self) -> int:
         return self._size
@@ -76,32 +100,82 @@ class Cohort:
 
     def lazy(self, index: int, do: Do | None = None) -> LazySample:
         """A sample that computes each value when it is first read, and can render a part of itself."""
-        index = operator.index(index)
-        if not -len(self) <= index < len(self):
-            raise IndexError(f"There is no subject {index} in a cohort of {len(self)}.")
-        population = replace(self.population, recipe=self.recipe.do(do)) if do else self.population
-        return RenderedSample(population, index % len(self), self.grid)
+        if self._reads and not do and not isinstance(self._origin, Recipe):
+            return self._origin.sample(self.split, self._subject(index))
+        return self._rendered(index, do)
 
-    def table(self, *, progress: bool = False) -> "pd.DataFrame":
+    def pair(self, index: int, do: Do) -> dict[str, Any]:
+        """A subject and its counterfactual, with the truth about what changed between them.
+
+        Returns:
+            factual, counterfactual: The two samples.
+            difference: float32 `[C, X, Y, Z]`, the counterfactual image minus the factual one.
+            changed: bool `[1, X, Y, Z]`, the voxels at which any channel or label differs.
+            displacement: float32 `[3, X, Y, Z]` in mm. The tissue at `x` in the counterfactual's
+                brain lay at `x + displacement[x]` in the factual one.
+        """
+        before, after = self._rendered(index, None), self._rendered(index, do)
+        changed = sum((before[key] != after[key]).sum(axis=0) for key in self.schema.voxel_shapes)
+        return {
+            "factual": dict(before),
+            "counterfactual": dict(after),
+            "difference": after["image"] - before["image"],
+            "changed": changed[None] > 0,
+            "displacement": displacement(before.plan.scene, after.plan.scene, self.schema.grid),
+        }
+
+    def table(self, *, do: Do | None = None, progress: bool = False) -> "pd.DataFrame":
         """One row a subject: its id, its variables, and each region's ml. No image is rendered."""
         import pandas as pd
         from tqdm import trange
 
-        samples = map(self.lazy, trange(len(self), unit="subject", disable=not progress))
+        samples = (
+            self.lazy(i, do) for i in trange(len(self), unit="subject", disable=not progress)
+        )
         return pd.DataFrame({"id": s["id"], **s["variables"], **s["volumes"]} for s in samples)
+
+    def effects(self, do: Do, control: Do | None = None) -> "pd.DataFrame":
+        """Each subject's true effect of `do` on every column of `table`, indexed by id.
+
+        The effect is measured against `control`, another intervention, or else against the facts.
+        """
+        treated, untreated = (self.table(do=arm).set_index("id") for arm in (do, control))
+        columns = untreated.columns.intersection(treated.columns, sort=False)
+        return treated[columns] - untreated[columns]
+
+    def average_effect(self, do: Do, control: Do | None = None) -> "pd.Series":
+        """The mean of `effects` over the cohort."""
+        return self.effects(do, control).mean()
+
+    def screen(self, do: Do | None = None) -> None:
+        """Raise now if some subject is likely to fail under `do`."""
+        screen(replace(self.population, recipe=self.recipe.do(do)), min(len(self), SCREENED_SIZE))
+
+    def endless(self) -> "Cohort":
+        """The same population, with as many subjects as there are ids."""
+        cohort = copy.copy(self)
+        cohort._size, cohort._reads = MAX_SIZE, False
+        cohort.screen()
+        return cohort
+
+    @cached_property
+    def population(self) -> Population:
+        recipe = self._origin if isinstance(self._origin, Recipe) else self._origin.recipe
+        return Population(recipe.with_spread(self._spread).do(self._do), self.seed, self.split)
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether the source is a generated dataset."""
+        return not isinstance(self._origin, Recipe)
 
     @property
     def recipe(self) -> Recipe:
         return self.population.recipe
 
     @property
-    def split(self) -> str:
-        return self.population.split
-
-    @property
     def dag(self) -> str:
         """The true graph as JSON, as every sample carries it."""
-        return self.population.dag
+        return self.schema.dag
 
     @property
     def graph(self) -> "nx.DiGraph":
@@ -110,12 +184,36 @@ class Cohort:
 
         return nx.node_link_graph(json.loads(self.dag), edges="edges")
 
+    def _subject(self, index: int) -> int:
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(f"There is no subject {index} in a cohort of {len(self)}.")
+        return operator.index(index) % len(self)
 
-def choose_split(split: str | None, known: Mapping[str, int]) -> str:
-    """Check a split's name; by default choose `train`, or else the first."""
+    def _rendered(self, index: int, do: Do | None) -> RenderedSample:
+        population, schema = self.population, self.schema
+        if do:
+            population = replace(population, recipe=population.recipe.do(do))
+            schema = Schema.of(population, schema.resolution)
+        return RenderedSample(schema, self._subject(index), population, self.is_stored)
+
+
+def open_source(source: Source) -> "Recipe | StoredDataset":
+    """Tell a stored dataset from a recipe."""
+    if isinstance(source, Recipe):
+        return source
+    if (isinstance(source, str) and source.startswith("hf://")) or locate(source).is_dir():
+        from scar_datasets.store.reader import StoredDataset
+
+        return StoredDataset(source)
+    return Recipe.load(source)
+
+
+def _choose_split(split: str | None, known: Mapping[str, int]) -> str:
     if split is None:
         return "train" if "train" in known else next(iter(known))
     name = str(split).lower()
     if name not in known:
-        raise RecipeError(f"There is no split {split!r}, only {', '.join(known)}.{suggest(name, known)}")
+        raise RecipeError(
+            f"There is no split {split!r}, only {', '.join(known)}.{suggest(name, known)}"
+        )
     return name

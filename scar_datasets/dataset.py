@@ -4,7 +4,7 @@ The stream carries lazy samples, which `datasets` reads only when it hands one o
 `take`, sharding and shuffle buffers pass subjects along without rendering them.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from copy import copy, deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -13,9 +13,9 @@ import datasets
 import numpy as np
 from datasets.iterable_dataset import _BaseExamplesIterable
 
-from scar_datasets.causal.recipe import Recipe
 from scar_datasets.checks import whole
-from scar_datasets.cohort import Cohort, Do, Source
+from scar_datasets.cohort import Cohort, Do, Source, open_source
+from scar_datasets.features import features
 from scar_datasets.order import Order
 
 
@@ -51,13 +51,15 @@ def load_dataset(
     rank = whole("rank", rank, 0, world_size - 1)
 
     def stream(name: str) -> ScarDataset:
-        cohort = Cohort(source, name, size=size, seed=seed, resolution=resolution, spread=spread, do=do)
+        cohort = Cohort(
+            source, name, size=size, seed=seed, resolution=resolution, spread=spread, do=do
+        )
         order = Order(range(len(cohort)))
-        order = order.shuffled(cohort.population.seed) if shuffle else order
+        order = order.shuffled(cohort.seed) if shuffle else order
         info = DatasetInfo(
-            description=f"{cohort.recipe.description}\n\n{cohort.dag}".strip(),
-            features=features(cohort),
-            dataset_name=cohort.recipe.name,
+            description=f"{cohort.schema.description}\n\n{cohort.dag}".strip(),
+            features=features(cohort.schema),
+            dataset_name=cohort.schema.name,
             dag=cohort.dag,
         )
         subjects = _Subjects(cohort, order.part(slice(rank, None, world_size)))
@@ -65,26 +67,7 @@ def load_dataset(
 
     if split is not None:
         return stream(split)
-    return datasets.IterableDatasetDict({name: stream(name) for name in Recipe.load(source).splits})
-
-
-def features(cohort: Cohort) -> datasets.Features:
-    """The type of each key of a cohort's samples."""
-    shape = cohort.grid.shape
-
-    def numbers(names: Sequence[str] | Mapping[str, int]) -> dict[str, datasets.Value]:
-        return {name: datasets.Value("float64") for name in names}
-
-    return datasets.Features(
-        id=datasets.Value("int64"),
-        image=datasets.Array4D((1, *shape), "float32"),
-        labels=datasets.Array4D((1, *shape), "uint8"),
-        affine=datasets.Array2D((4, 4), "float64"),
-        variables=numbers(cohort.recipe.reported),
-        volumes=numbers(cohort.recipe.model.regions),
-        baseline=numbers(cohort.recipe.model.regions),
-        dag=datasets.Value("string"),
-    )
+    return datasets.IterableDatasetDict({name: stream(name) for name in open_source(source).splits})
 
 
 class ScarDataset(datasets.IterableDataset):
@@ -92,7 +75,9 @@ class ScarDataset(datasets.IterableDataset):
 
     _ex_iterable: "_Subjects"
 
-    def shuffle(self, seed: int | None = None, generator: Any = None, *_: Any, **__: Any) -> "ScarDataset":
+    def shuffle(
+        self, seed: int | None = None, generator: Any = None, *_: Any, **__: Any
+    ) -> "ScarDataset":
         """Shuffle all subjects. There is no buffer, so resuming loses none."""
         generator = deepcopy(generator) or np.random.default_rng(seed)
         return self._with(self._ex_iterable.shuffle_data_sources(generator))
@@ -121,7 +106,9 @@ class ScarDataset(datasets.IterableDataset):
         formatted = super().with_format(type)
         return ScarDataset(self._ex_iterable, self.info, self.split, formatted._formatting)
 
-    def _with(self, subjects: "_Subjects", info: datasets.DatasetInfo | None = None) -> "ScarDataset":
+    def _with(
+        self, subjects: "_Subjects", info: datasets.DatasetInfo | None = None
+    ) -> "ScarDataset":
         return ScarDataset(subjects, info or self.info, self.split, self._formatting)
 
 
@@ -156,14 +143,18 @@ class _Subjects(_BaseExamplesIterable):
         key = int(deepcopy(generator).integers(2**63))
         return _Subjects(self.cohort, self.order.shuffled(key), self.columns)
 
-    def split_shard_indices_by_worker(self, num_shards: int, index: int, contiguous: bool = True) -> range:
+    def split_shard_indices_by_worker(
+        self, num_shards: int, index: int, contiguous: bool = True
+    ) -> range:
         size = len(self.order)
         if not contiguous:
             return range(index, size, num_shards)
         each, extra = divmod(size, num_shards)
         return range(*(each * i + min(i, extra) for i in (index, index + 1)))
 
-    def shard_data_sources(self, num_shards: int, index: int, contiguous: bool = True) -> "_Subjects":
+    def shard_data_sources(
+        self, num_shards: int, index: int, contiguous: bool = True
+    ) -> "_Subjects":
         shard = self.split_shard_indices_by_worker(num_shards, index, contiguous)
         return self.part(slice(shard.start, shard.stop, shard.step))
 

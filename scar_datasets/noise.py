@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,3 +17,9 @@ def uniforms(key: Key, count: int) -> np.ndarray:
     """
     bits = np.frombuffer(hashlib.shake_128(json.dumps(key).encode()).digest(8 * count), "<u8")
     return ((bits >> 12) + 0.5) / 2**52
+
+
+def between(key: Key, ranges: Sequence[tuple[float, float]]) -> list[float]:
+    """Draw one uniform number from each range."""
+    draws = uniforms(key, len(ranges)).tolist()
+    return [low + (high - low) * u for (low, high), u in zip(ranges, draws, strict=True)]

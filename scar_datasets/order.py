@@ -9,6 +9,8 @@ from dataclasses import dataclass
 class Order:
     """The ids `source[i]` for each `i` of `positions`, shuffled if there is a `key`.
 
+    Positions wrap around the end of `source`.
+
     >>> order = Order(range(10)).shuffled(1)
     >>> sorted([*order.part(slice(0, None, 2)), *order.part(slice(1, None, 2))])
     [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]
@@ -25,8 +27,10 @@ class Order:
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: int) -> int:
-        position = self.positions[index if self.key is None else _permute(index, len(self), self.key)]
-        return position if self.source is None else self.source[position]
+        position = self.positions[
+            index if self.key is None else _permute(index, len(self), self.key)
+        ]
+        return position if self.source is None else self.source[position % len(self.source)]
 
     def part(self, where: slice) -> "Order":
         return Order(range(len(self))[where], self)

@@ -7,6 +7,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from scar_datasets.errors import ScarError
 from scar_datasets.files import atomic
 
 
@@ -25,7 +26,13 @@ def show_labels(axes: Axes, plane: np.ndarray, opacity: float = 0.5) -> None:
     axes.imshow(colours, origin="lower", interpolation="nearest")
 
 
+def check_format(path: Path) -> None:
+    """Refuse a file name that matplotlib could not write, before any work is done."""
+    if path.suffix.lower() not in (".png", ".pdf", ".svg", ".jpg", ".jpeg"):
+        raise ScarError(f"{path} should end in .png, .pdf, .svg or .jpg.")
+
+
 def save(figure: Figure, path: Path, dpi: int = 100) -> None:
     """Write a figure in the format that the suffix names."""
     with atomic(path) as scratch:
-        figure.savefig(scratch, dpi=dpi, format=path.suffix[1:] or "png")
+        figure.savefig(scratch, dpi=dpi)

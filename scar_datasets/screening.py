@@ -5,13 +5,17 @@ The few that ask the most of volume control are then planned in full. For a larg
 probes' noise is stretched until its extremes are those that a cohort of that size will meet.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from scar_datasets.causal.equations import Values
+from scar_datasets.causal.model import Streams
+from scar_datasets.causal.settings import POSITION
 from scar_datasets.errors import RecipeError, UnreachableError
-from scar_datasets.population import Population
+from scar_datasets.population import HEADROOM, Population, head_stretch
 
 PROBES = 1000
 HARDEST = 8
@@ -37,32 +41,72 @@ def screen(population: Population, size: int) -> None:
 def _screen(population: Population, count: int, stretch: float) -> None:
     recipe, atlas = population.recipe, population.recipe.atlas
 
-    def noise(subject: int) -> Callable[[str, int], Sequence[float]]:
+    def noise(subject: int) -> Streams:
         own = population.noise(subject)
         if stretch == 1:
             return own
         return lambda name, n: ndtr(np.clip(stretch * ndtri(own(name, n)), -8, 8)).tolist()
 
     weights = np.array([[1, *population.scores(subject)] for subject in range(count)])
-    estimates = np.exp(np.einsum("sk,kr->sr", weights, atlas.log_volumes)).tolist()
-    factors = {region: np.ones(count) for region in recipe.controlled}
-    for subject, estimate in enumerate(estimates):
-        baseline = dict(zip(atlas.regions, estimate, strict=True))
+    estimates = np.exp(np.einsum("sk,kr->sr", weights, atlas.log_volumes))
+    rows, factors = {}, np.ones((len(recipe.controlled), count))
+    for subject in range(count):
+        baseline = partial(
+            _baseline, dict(zip(atlas.regions, estimates[subject].tolist(), strict=True))
+        )
         try:
-            values = recipe.model.solve(baseline, noise(subject))
+            rows[subject] = values = recipe.model.solve(baseline, noise(subject))
         except RecipeError:
             population.plan(subject, noise(subject))
             continue
         if recipe.has_callables and subject < 20:
-            _check_repeatable(values, recipe.model.solve(baseline, noise(subject)), recipe.model.order)
-        for region, factor in factors.items():
-            factor[subject] = values[region] / baseline[region]
-    if factors:
-        strain = population.control.strain(factors)
-        extremes = [(abs(row[i]), int(i)) for row in strain for i in (row.argmin(), row.argmax())]
-        hardest = dict.fromkeys(i for amount, i in sorted(extremes, reverse=True) if amount > SAFE_STRAIN)
-        for subject in list(hardest)[:HARDEST]:
-            population.plan(subject, noise(subject))
+            _check_repeatable(
+                values, recipe.model.solve(baseline, noise(subject)), recipe.model.order
+            )
+        factors[:, subject] = [
+            values[region] / baseline(region, values) for region in recipe.controlled
+        ]
+
+    risky = _hardest_volumes(population, factors) + _largest_heads(population, weights, rows)
+    if POSITION[0] in recipe.model and rows:
+        risky += [
+            pick(rows, key=lambda s: rows[s][name]) for name in POSITION for pick in (min, max)
+        ]
+    for subject in dict.fromkeys(risky):
+        population.plan(subject, noise(subject))
+
+
+def _baseline(estimate: Values, region: str, values: Values) -> float:
+    return estimate[region] * values.get("anatomy.size", 1)
+
+
+def _hardest_volumes(population: Population, factors: np.ndarray) -> list[int]:
+    if not len(factors):
+        return []
+    strain = population.control.strain(
+        dict(zip(population.recipe.controlled, factors, strict=True))
+    )
+    extremes = [(abs(row[i]), int(i)) for row in strain for i in (row.argmin(), row.argmax())]
+    hardest = (
+        subject for amount, subject in sorted(extremes, reverse=True) if amount > SAFE_STRAIN
+    )
+    return list(dict.fromkeys(hardest))[:HARDEST]
+
+
+def _largest_heads(
+    population: Population, weights: np.ndarray, rows: Mapping[int, Values]
+) -> list[int]:
+    """The few subjects that are longest along each axis, of those that may leave the image."""
+    recipe = population.recipe
+    at_risk = {
+        s: head_stretch(v)
+        for s, v in rows.items()
+        if recipe.field_of_view or head_stretch(v).max() > HEADROOM
+    }
+    lengths = {
+        s: stretch * np.exp(weights[s] @ recipe.atlas.log_scales) for s, stretch in at_risk.items()
+    }
+    return [s for axis in range(3) for s in sorted(lengths, key=lambda s: -lengths[s][axis])[:4]]
 
 
 def _check_repeatable(first: dict[str, float], second: dict[str, float], order: list[str]) -> None:

@@ -19,9 +19,9 @@ from scar_datasets.atlas.scans import Scan, find_scans, register_scans
 from scar_datasets.atlas.sheet import draw_sheet
 from scar_datasets.errors import AtlasError
 from scar_datasets.render.anatomy import Anatomy
-from scar_datasets.render.control import Edit
 from scar_datasets.render.grid import Grid
-from scar_datasets.render.voxels import render
+from scar_datasets.render.scene import Scene
+from scar_datasets.render.warp import Warp
 
 MIN_SCANS = 3
 MIN_SCORE = 0.35
@@ -48,7 +48,7 @@ def build_atlas(
     names: Path | None = None,
     modes: int = 64,
     credits: str = "",
-    workers: int = -1,
+    workers: int | None = None,
 ) -> Report:
     """Write the atlas `output`, and a check sheet beside it.
 
@@ -61,14 +61,20 @@ def build_atlas(
         raise AtlasError(f"{scans} holds {len(found)} scans; at least {MIN_SCANS} are needed.")
     table = labelling.read_names(names) if names else None
     if labels:
-        regions, evidence = labelling.evidence_from_map(read_volume(labels, channels=True), labels, table, base)
+        regions, evidence = labelling.evidence_from_map(
+            read_volume(labels, channels=True), labels, table, base
+        )
     elif found[0].labels:
         volumes = {scan: _label_volumes(scan) for scan in found}
         regions = labelling.name_regions(set().union(*volumes.values()), table)
     else:
-        raise AtlasError(f"Give the template's labels with --labels, or put label maps beside the scans in {scans}.")
+        raise AtlasError(
+            f"Give the template's labels with --labels, or put label maps beside the scans in {scans}."
+        )
 
-    fits = dict(zip(found, register_scans(base, found, output.with_suffix(".work"), workers), strict=True))
+    fits = dict(
+        zip(found, register_scans(base, found, output.with_suffix(".work"), workers), strict=True)
+    )
     good = _well_registered(fits)
     window = variation.node_window(base.voxels)
     population = variation.Population(
@@ -87,11 +93,25 @@ def build_atlas(
         population = variation.match_volumes(atlas, population, wanted, window)
     atlas = _fit_grid(variation.fit_modes(atlas, population, modes))
 
-    present = np.bincount(atlas.labels.coarse().ravel(), minlength=256)[list(atlas.regions.values())] > 0
-    warnings = [f"{name} has no voxel in the template and was dropped." for name, kept in zip(atlas.regions, present, strict=True) if not kept]
+    present = (
+        np.bincount(atlas.labels.coarse().ravel(), minlength=256)[list(atlas.regions.values())] > 0
+    )
+    warnings = [
+        f"{name} has no voxel in the template and was dropped."
+        for name, kept in zip(atlas.regions, present, strict=True)
+        if not kept
+    ]
     if max(regions) > 255:
-        warnings.append("Some label ids are above 255, so the regions were numbered from 1 in order of id.")
-    kept = Regions({name: label for (name, label), kept in zip(atlas.regions.items(), present, strict=True) if kept})
+        warnings.append(
+            "Some label ids are above 255, so the regions were numbered from 1 in order of id."
+        )
+    kept = Regions(
+        {
+            name: label
+            for (name, label), kept in zip(atlas.regions.items(), present, strict=True)
+            if kept
+        }
+    )
     replace(atlas, regions=kept, log_volumes=atlas.log_volumes[:, present]).save(output)
 
     atlas, sheet = load_atlas(output), output.with_name(f"{output.stem}-check.png")
@@ -119,7 +139,9 @@ def _well_registered(fits: Mapping[Scan, Registration]) -> dict[Scan, Registrati
     floor = max(MIN_SCORE, 0.75 * np.median([fit.score for fit in fits.values()]))
     good = {scan: fit for scan, fit in fits.items() if fit.score >= floor}
     if len(good) < MIN_SCANS:
-        bad = ", ".join(f"{scan.name} ({fit.score:.2f})" for scan, fit in fits.items() if scan not in good)
+        bad = ", ".join(
+            f"{scan.name} ({fit.score:.2f})" for scan, fit in fits.items() if scan not in good
+        )
         raise AtlasError(
             f"Only {len(good)} scans registered well. These did not: {bad}. "
             "The template and the scans must be skull-stripped T1 images with true affines."
@@ -163,14 +185,20 @@ def _balance_labels(
 
     A plain vote shrinks every region that is thin or varies in position.
     """
-    mean = Anatomy.from_velocity(atlas, population.velocities.mean(axis=0), np.exp(population.log_scales.mean(axis=0)))
-    offset = variation.population_volumes(atlas, population).mean(axis=0) - variation.log_volumes(atlas, mean)
+    mean = Anatomy.from_velocity(
+        atlas, population.velocities.mean(axis=0), np.exp(population.log_scales.mean(axis=0))
+    )
+    offset = variation.population_volumes(atlas, population).mean(axis=0) - variation.log_volumes(
+        atlas, mean
+    )
     log_weights = np.zeros(len(atlas.regions))
     for _ in tqdm(range(12), "Balancing labels"):
         error = wanted.mean(axis=0) - offset - variation.log_volumes(atlas, mean)
         error -= np.average(error, weights=np.exp(wanted.mean(axis=0)))
         log_weights = np.clip(log_weights + np.clip(1.5 * error, -0.7, 0.7), -3, 3)
-        labels = labelling.choose_labels(evidence, dict(zip(atlas.regions.values(), np.exp(log_weights), strict=True)))
+        labels = labelling.choose_labels(
+            evidence, dict(zip(atlas.regions.values(), np.exp(log_weights), strict=True))
+        )
         atlas = replace(atlas, labels=_crop(labels, atlas.origin, atlas.template.shape))
     return atlas
 
@@ -180,8 +208,12 @@ def _fit_grid(atlas: Atlas) -> Atlas:
     grid, ends = Grid.covering(atlas.field_of_view, 2), []
     for scores in np.random.default_rng(0).normal(size=(100, atlas.modes)):
         anatomy = Anatomy.from_scores(atlas, scores)
-        box = ndimage.find_objects(np.sign(render(atlas, anatomy, Edit(), 0, grid)["labels"][0]))[0]
-        ends.append([axis[[part.start, part.stop - 1]] for axis, part in zip(grid.axes, box, strict=True)])
+        box = ndimage.find_objects(np.sign(Scene(Warp(atlas, anatomy)).render(grid)["labels"][0]))[
+            0
+        ]
+        ends.append(
+            [axis[[part.start, part.stop - 1]] for axis, part in zip(grid.axes, box, strict=True)]
+        )
     low, high = (np.mean(ends, axis=0) + 3.5 * np.std(ends, axis=0) * [-1, 1]).T
     return replace(
         atlas,

@@ -37,7 +37,9 @@ class Volume:
         )
 
 
-def read_volume(path: Path, *, channels: bool = False) -> Volume:
+def read_volume(
+    path: Path, *, channels: bool = False, allow_empty: bool = False, allow_nan: bool = True
+) -> Volume:
     """Read a NIfTI or MGH file as float32. NaN, which some tools write outside the brain, is 0."""
     try:
         image = nib.load(path)
@@ -46,12 +48,13 @@ def read_volume(path: Path, *, channels: bool = False) -> Volume:
         if np.prod(image.shape) > MAX_VOXELS:
             raise ValueError(f"its shape {image.shape} has more than {MAX_VOXELS} voxels")
         image = nib.as_closest_canonical(nib.squeeze_image(image))
-        voxels = np.nan_to_num(image.get_fdata(dtype=np.float32), posinf=0, neginf=0)
+        voxels = image.get_fdata(dtype=np.float32)
+        voxels = np.nan_to_num(voxels, posinf=0, neginf=0) if allow_nan else voxels
     except (OSError, EOFError, ValueError, zlib.error, nib.filebasedimages.ImageFileError) as error:
         raise AtlasError(f"Cannot read {path}: {error}") from error
     if voxels.ndim != 3 and not (channels and voxels.ndim == 4):
         raise AtlasError(f"{path} should be a 3D image, but its shape is {voxels.shape}.")
-    if not (voxels > 0).any():
+    if not allow_empty and not (voxels > 0).any():
         raise AtlasError(f"{path} is empty: no voxel is above zero.")
     return Volume(voxels, image.affine)
 

@@ -30,14 +30,18 @@ def read_names(path: Path) -> dict[int, str]:
     names: dict[int, str] = {}
     for number, line in enumerate(lines, 1):
         line = line.partition("#")[0]
-        cells = re.split(r"[,;\t|]" if re.search(r"[,;\t|]", line) else r"\s+(?=\d+\b)|(?<=\d)\s+", line)
+        cells = re.split(
+            r"[,;\t|]" if re.search(r"[,;\t|]", line) else r"\s+(?=\d+\b)|(?<=\d)\s+", line
+        )
         cells = [cell for cell in (cell.strip(" \"'\xa0") for cell in cells) if cell]
         ids = [int(float(cell)) for cell in cells[:2] if re.fullmatch(r"\d{1,9}(\.0*)?", cell)]
         words = [snake_case(cell) for cell in cells[:2] if re.search(r"[^\W\d_]", cell)]
         if not ids and not (names and words):
             continue
         if len(ids) != 1 or len(words) != 1:
-            raise AtlasError(f"Line {number} of {path} should begin with an id and a name: {line!r}")
+            raise AtlasError(
+                f"Line {number} of {path} should begin with an id and a name: {line!r}"
+            )
         if names.setdefault(ids[0], words[0]) != words[0]:
             raise AtlasError(f"Line {number} of {path} gives id {ids[0]} a second name.")
     if not names:
@@ -58,7 +62,9 @@ def name_regions(ids: Iterable[int], names: Mapping[int, str] | None) -> dict[in
     table = names or {label: name for name, label in SYNTHSEG.items()}
     ids = sorted(ids)
     if unnamed := [label for label in ids if label not in table]:
-        where = "the table of names" if names else "SynthSeg's 32 regions; give a table with --names"
+        where = (
+            "the table of names" if names else "SynthSeg's 32 regions; give a table with --names"
+        )
         raise AtlasError(f"The label ids {unnamed[:10]} are not in {where}.")
     if len(ids) > MAX_REGIONS:
         raise AtlasError(f"The labels have {len(ids)} regions; the limit is {MAX_REGIONS}.")
@@ -111,7 +117,9 @@ def evidence_from_votes(
         voters += 1
     evidence = {}
     for label, tally in zip(ids[1:], tallies[1:], strict=True):
-        box, share = _cropped(ndimage.gaussian_filter(np.float32(tally.reshape(image.shape) / voters), 0.6))
+        box, share = _cropped(
+            ndimage.gaussian_filter(np.float32(tally.reshape(image.shape) / voters), 0.6)
+        )
         values, weights = image[box], share**3 * (image[box] > 0) + 1e-12
         mean = np.average(values, weights=weights)
         spread = np.sqrt(np.average((values - mean) ** 2, weights=weights)) + 0.02

@@ -4,16 +4,17 @@ import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from joblib import Parallel, delayed
 from tqdm import tqdm
 
 from scar_datasets.atlas.images import Volume, read_volume
 from scar_datasets.atlas.register import Registration, register
 from scar_datasets.errors import AtlasError
 from scar_datasets.files import atomic, sha256
+from scar_datasets.parallel import run_all
 
 _IMAGE = re.compile(r"([^.].*)\.(nii|nii\.gz|mgz)", re.IGNORECASE)
 _LABELS = re.compile(r"(.+?)[-_.](aseg|dseg|seg|synthseg|labels?)", re.IGNORECASE)
@@ -52,22 +53,21 @@ def find_scans(folder: Path) -> list[Scan]:
 
 
 def register_scans(
-    template: Volume, scans: Sequence[Scan], cache: Path, workers: int
+    template: Volume, scans: Sequence[Scan], cache: Path, workers: int | None
 ) -> list[Registration]:
     """Register each scan, unless `cache` holds the result for the same scan and template."""
     key = hashlib.sha256(template.voxels.tobytes()).hexdigest()[:16]
     paths = [cache / f"{key}-{sha256(scan.image)[:16]}.npz" for scan in scans]
     jobs = [
-        delayed(_register_to_file)(template, scan.image, path)
-        for scan, path in zip(scans, paths, strict=True)
-        if not path.exists()
+        (scan.image, path) for scan, path in zip(scans, paths, strict=True) if not path.exists()
     ]
-    done = Parallel(workers, return_as="generator_unordered", max_nbytes=None)(jobs)
+    done = run_all(partial(_register_to_file, template), jobs, workers)
     list(tqdm(done, "Registering", len(scans), initial=len(scans) - len(jobs), unit="scan"))
     return [_read_registration(path) for path in paths]
 
 
-def _register_to_file(template: Volume, image: Path, path: Path) -> None:
+def _register_to_file(template: Volume, job: tuple[Path, Path]) -> None:
+    image, path = job
     fit = register(template, read_volume(image))
     with atomic(path) as scratch:
         np.savez(scratch, **asdict(fit))

@@ -10,6 +10,7 @@ from scar_datasets.atlas.atlas import NODE_SPACING, Atlas
 from scar_datasets.render.anatomy import Anatomy
 from scar_datasets.render.control import Control
 from scar_datasets.render.jit import f32
+from scar_datasets.render.warp import Warp
 
 VOLUME_WEIGHT = 0.5
 """How much region volumes count in choosing the modes, where the whole velocity field counts 1."""
@@ -27,7 +28,7 @@ class Population:
 
 def log_volumes(atlas: Atlas, anatomy: Anatomy) -> np.ndarray:
     """The log of each region's volume in ml, as the generator measures it."""
-    counts = Control(atlas).survey(anatomy).counts[list(atlas.regions.values())]
+    counts = Control(atlas).survey(Warp(atlas, anatomy)).counts[list(atlas.regions.values())]
     return np.log(np.maximum(counts, 1) / 1000)
 
 
@@ -36,7 +37,9 @@ def population_volumes(atlas: Atlas, population: Population) -> np.ndarray:
     return np.array(
         [
             log_volumes(atlas, Anatomy.from_velocity(atlas, velocity, np.exp(log_scale)))
-            for velocity, log_scale in zip(population.velocities, population.log_scales, strict=True)
+            for velocity, log_scale in zip(
+                population.velocities, population.log_scales, strict=True
+            )
         ]
     )
 
@@ -49,7 +52,9 @@ def node_window(template: np.ndarray) -> np.ndarray:
     return f32(window * np.minimum(ndimage.distance_transform_edt(inner) / 2, 1))
 
 
-def match_volumes(atlas: Atlas, population: Population, wanted: np.ndarray, window: np.ndarray) -> Population:
+def match_volumes(
+    atlas: Atlas, population: Population, wanted: np.ndarray, window: np.ndarray
+) -> Population:
     """Correct each velocity field until the regions have the `[N, regions]` log volumes of its scan.
 
     Registration is kept smooth, so it falls short on the largest and smallest ventricles, and a
@@ -62,18 +67,25 @@ def match_volumes(atlas: Atlas, population: Population, wanted: np.ndarray, wind
     def measure(velocity: np.ndarray, scale: np.ndarray) -> np.ndarray:
         return log_volumes(atlas, Anatomy.from_velocity(atlas, f32(velocity), scale))
 
-    slopes = np.stack([measure(mean + s, scale) - measure(mean - s, scale) for s in swellings], 1) / 2
+    slopes = (
+        np.stack([measure(mean + s, scale) - measure(mean - s, scale) for s in swellings], 1) / 2
+    )
     trust = np.minimum(np.exp(np.median(wanted, axis=0)) / 2, 1)
     weighted = trust[:, None] * slopes
     damping = 0.015**2
     inverse = np.linalg.inv(weighted.T @ weighted + damping * np.eye(len(swellings)))
     corrected = []
     for velocity, log_scale, target in zip(
-        tqdm(population.velocities, "Matching volumes", unit="scan"), population.log_scales, wanted, strict=True
+        tqdm(population.velocities, "Matching volumes", unit="scan"),
+        population.log_scales,
+        wanted,
+        strict=True,
     ):
         amounts = np.zeros(len(swellings))
         for _ in range(6):
-            error = target - measure(velocity + np.tensordot(f32(amounts), swellings, 1), np.exp(log_scale))
+            error = target - measure(
+                velocity + np.tensordot(f32(amounts), swellings, 1), np.exp(log_scale)
+            )
             amounts += 0.7 * inverse @ (weighted.T @ (trust * error) - damping * amounts)
         corrected.append(velocity + np.tensordot(f32(amounts), swellings, 1))
     return replace(population, velocities=np.stack(corrected))
@@ -85,7 +97,11 @@ def fit_modes(atlas: Atlas, population: Population, modes: int) -> Atlas:
     Volumes take part so that the modes that are kept carry the variation of small regions too.
     """
     count = len(population.velocities)
-    blocks = [population.velocities.reshape(count, -1), population.log_scales, population_volumes(atlas, population)]
+    blocks = [
+        population.velocities.reshape(count, -1),
+        population.log_scales,
+        population_volumes(atlas, population),
+    ]
     means = [block.mean(axis=0) for block in blocks]
     velocity, scale, volume = (block - mean for block, mean in zip(blocks, means, strict=True))
     standard = volume / (volume.std(axis=0) + 1e-3)
@@ -95,11 +111,18 @@ def fit_modes(atlas: Atlas, population: Population, modes: int) -> Atlas:
     )
     mixing = np.linalg.eigh(gram)[1][:, ::-1][:, : min(modes, count - 1)].T / np.sqrt(count - 1)
     fields, log_scales, volumes = (
-        np.vstack([mean, mixing.astype(x.dtype) @ x]) for mean, x in zip(means, (velocity, scale, volume), strict=True)
+        np.vstack([mean, mixing.astype(x.dtype) @ x])
+        for mean, x in zip(means, (velocity, scale, volume), strict=True)
     )
     gains = np.maximum(np.abs(fields).max(axis=1) / 127, 0.02)
-    steps = np.rint(fields / gains[:, None]).astype(np.int8).reshape(-1, *population.velocities.shape[1:])
-    return replace(atlas, velocities=steps, gains=np.float64(gains), log_scales=log_scales, log_volumes=volumes)
+    steps = (
+        np.rint(fields / gains[:, None])
+        .astype(np.int8)
+        .reshape(-1, *population.velocities.shape[1:])
+    )
+    return replace(
+        atlas, velocities=steps, gains=np.float64(gains), log_scales=log_scales, log_volumes=volumes
+    )
 
 
 def _swelling(atlas: Atlas, label: int, window: np.ndarray) -> np.ndarray:

@@ -74,5 +74,14 @@ def _require(condition: bool, message: str) -> None:
 
 DRAWS: dict[str, Callable[..., float]] = {
     draw.__name__: draw
-    for draw in (normal, truncnormal, lognormal, uniform, laplace, exponential, bernoulli, categorical)
+    for draw in (
+        normal,
+        truncnormal,
+        lognormal,
+        uniform,
+        laplace,
+        exponential,
+        bernoulli,
+        categorical,
+    )
 }

@@ -79,6 +79,8 @@ class Equation(Protocol):
     text: str
     names: tuple[str, ...]
     """The names that it reads, as they were typed."""
+    is_zero: bool
+    """Whether it is the number 0, written as such."""
 
     def __call__(self, values: Values, noise: Noise) -> float: ...
 
@@ -124,6 +126,7 @@ class Formula:
         except (RecursionError, MemoryError):
             raise ValueError(f"it is nested deeper than {MAX_DEPTH} levels") from None
         self._term = self._compile(tree.body, 0)
+        self.is_zero = isinstance(tree.body, ast.Constant) and tree.body.value == 0
 
     def __call__(self, values: Values, noise: Noise) -> float:
         return self._term(values, noise(self._draws) if self._draws else ())
@@ -161,7 +164,10 @@ class Formula:
                 tests = [_OPERATORS[type(op)] for op in ops]
                 sides = [*map(term, [node.left, *node.comparators])]
                 return lambda v, u: float(
-                    all(test(*pair) for test, pair in zip(tests, pairwise(s(v, u) for s in sides), strict=True))
+                    all(
+                        test(*pair)
+                        for test, pair in zip(tests, pairwise(s(v, u) for s in sides), strict=True)
+                    )
                 )
             case ast.IfExp():
                 then, test, otherwise = term(node.body), term(node.test), term(node.orelse)
@@ -203,6 +209,8 @@ class PythonEquation:
     A parameter `rng` receives the language's draws, as in `rng.normal(0, 1)`. Parameters that have
     defaults are left to them.
     """
+
+    is_zero = False
 
     def __init__(self, function: Callable[..., float]) -> None:
         self.function = function

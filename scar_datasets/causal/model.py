@@ -6,17 +6,26 @@ import keyword
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal
 
-from scar_datasets.atlas.regions import Regions
+from scar_datasets.atlas.regions import Regions, snake_case
 from scar_datasets.causal.equations import Equation, PythonEquation, make_equation
+from scar_datasets.causal.settings import MASS, POSITION, SETTINGS
 from scar_datasets.errors import RecipeError, suggest
 
 MAX_VARIABLES = 500
 MAX_NAME = 64
 BASELINE = "baseline"
+Kind = Literal["variable", "region", "setting"]
+Streams = Callable[[str, int], Sequence[float]]
+"""Gives the first `n` uniform numbers of the named variable's stream."""
 _RESERVED = (BASELINE, "id", "anatomy", "rng", "true", "false")
+_SETTING_SPELLINGS = {
+    snake_case(spelling): name
+    for name in SETTINGS
+    for spelling in (name, name.replace("tumor", "tumour"))
+}
 
 
 @dataclass(frozen=True)
@@ -24,7 +33,7 @@ class Variable:
     """One node of the graph."""
 
     name: str
-    kind: Literal["variable", "region"]
+    kind: Kind
     equation: Equation
     inputs: Mapping[str, str]
     """Each name in the equation, as typed, and the variable or `baseline` that it stands for."""
@@ -43,19 +52,40 @@ class Model(dict[str, Variable]):
 
     def __init__(self, equations: Mapping[Any, Any], regions: Regions) -> None:
         if len(equations) > MAX_VARIABLES:
-            raise RecipeError(f"There are {len(equations)} variables; the limit is {MAX_VARIABLES}.")
+            raise RecipeError(
+                f"There are {len(equations)} variables; the limit is {MAX_VARIABLES}."
+            )
         self.regions = regions
         sources = self._by_canonical_name(equations)
         super().__init__({name: self._variable(name, sources) for name in sources})
-        sorter = graphlib.TopologicalSorter({name: v.parents for name, v in self.items()})
+        self._check_tumor()
+        sorter = graphlib.TopologicalSorter({name: self.parents(name) for name in self})
         try:
             self.order = list(sorter.static_order())
         except graphlib.CycleError as error:
-            raise RecipeError(f"The equations form a cycle: {' -> '.join(error.args[1])}.") from None
+            raise RecipeError(
+                f"The equations form a cycle: {' -> '.join(error.args[1])}."
+            ) from None
 
-    def lookup(self, typed: str | int, *, any_region: bool = False) -> str:
-        """The name of the variable that a user means; with `any_region`, also of a free region."""
-        name, known = self._canonical(typed), [*self, *(self.regions if any_region else ())]
+    @cached_property
+    def has_mass(self) -> bool:
+        """Whether a tumor can displace tissue."""
+        return MASS[0] in self and not any(self[n].equation.is_zero for n in MASS if n in self)
+
+    def parents(self, name: str) -> list[str]:
+        """The direct causes of a variable or a free region, those of its baseline included."""
+        declared = self[name].parents if name in self else []
+        if name in self and not self[name].uses_baseline:
+            return declared
+        shaping = ["anatomy.size", *((*MASS, *POSITION) if self.has_mass else ())]
+        return declared + [cause for cause in shaping if cause in self and cause not in declared]
+
+    def lookup(self, typed: str | int, *, undeclared: bool = False) -> str:
+        """The variable that a user means; with `undeclared`, any region or setting will do."""
+        name, known = (
+            self._canonical(typed),
+            [*self, *([*self.regions, *SETTINGS] if undeclared else ())],
+        )
         if name not in known:
             raise RecipeError(f"There is no variable {typed!r}.{suggest(name, known)}")
         return name
@@ -65,31 +95,40 @@ class Model(dict[str, Variable]):
         if not isinstance(do, Mapping):
             raise RecipeError(f"`do` maps names to values, as in {{'A': 90}}, but is {do!r:.60}.")
         for typed in do:
-            self.lookup(typed, any_region=True)
+            self.lookup(typed, undeclared=True)
         return self._by_canonical_name(do)
 
     def solve(
-        self, baseline: Mapping[str, float], noise: Callable[[str, int], Sequence[float]]
+        self, baseline: Callable[[str, Mapping[str, float]], float], noise: Streams
     ) -> dict[str, float]:
-        """Evaluate every equation. `noise(name, n)` gives the first `n` uniforms of a variable."""
+        """Evaluate every equation. `baseline` gets a region, and the values of its parents."""
         values: dict[str, float] = {}
         for name in self.order:
             variable = self[name]
             inputs = {
-                typed: baseline[name] if meant == BASELINE else values[meant]
+                typed: baseline(name, {p: values[p] for p in self.parents(name)})
+                if meant == BASELINE
+                else values[meant]
                 for typed, meant in variable.inputs.items()
             }
             try:
                 values[name] = value = variable.equation(inputs, partial(noise, name))
-                if variable.kind == "region" and value <= 0:
-                    raise ValueError(f"a volume must be above 0 ml, but this is {value:g}")
+                _check_range(variable, value)
             except (ValueError, ArithmeticError) as error:
                 given = ", ".join(f"{typed} = {value:g}" for typed, value in inputs.items())
                 raise _in_variable(name, error, f" with {given}" if given else "") from error
         return {name: values[name] for name in self}
 
     def _canonical(self, typed: str | int) -> str:
-        return self.regions.find(typed) or unicodedata.normalize("NFKC", str(typed)).strip()
+        name = unicodedata.normalize("NFKC", str(typed)).strip()
+        return self.regions.find(typed) or _SETTING_SPELLINGS.get(snake_case(name)) or name
+
+    def _check_tumor(self) -> None:
+        lesion = [name for name in self if name.startswith("tumor.")]
+        if lesion and "tumor.volume" not in self:
+            raise RecipeError(f"{lesion[0]} has no effect unless the recipe has a `tumor.volume`.")
+        if 0 < sum(name in self for name in POSITION) < 3:
+            raise RecipeError(f"A tumor's position needs all of {', '.join(POSITION)}.")
 
     def _by_canonical_name(self, equations: Mapping[Any, Any]) -> dict[str, Any]:
         spellings: dict[str, Any] = {}
@@ -101,7 +140,9 @@ class Model(dict[str, Variable]):
         return {name: equations[typed] for name, typed in spellings.items()}
 
     def _variable(self, name: str, known: Mapping[str, Any]) -> Variable:
-        kind: Literal["variable", "region"] = "region" if name in self.regions else "variable"
+        kind: Kind = (
+            "region" if name in self.regions else "setting" if name in SETTINGS else "variable"
+        )
         try:
             if kind == "variable":
                 self._check_name(name)
@@ -118,8 +159,8 @@ class Model(dict[str, Variable]):
             raise ValueError("this name is reserved; choose another")
         if not name.isidentifier() or len(name) > MAX_NAME:
             raise ValueError(
-                f"a name is a region, or up to {MAX_NAME} letters, digits and underscores that do "
-                f"not begin with a digit.{suggest(name, self.regions)}"
+                f"a name is a region, a dotted setting, or up to {MAX_NAME} letters, digits and "
+                f"underscores that do not begin with a digit.{suggest(name, [*self.regions, *SETTINGS])}"
             )
         if near := _misspelt_region(name, self.regions):
             raise ValueError(
@@ -137,7 +178,18 @@ class Model(dict[str, Variable]):
             return name
         if name in self.regions:
             raise ValueError(f"the region {name} is a parent, so add the line `{name}: baseline`")
-        raise ValueError(f"{typed!r} is unknown.{suggest(typed, [*known, BASELINE, *self.regions])}")
+        raise ValueError(
+            f"{typed!r} is unknown.{suggest(typed, [*known, BASELINE, *self.regions])}"
+        )
+
+
+def _check_range(variable: Variable, value: float) -> None:
+    if variable.kind == "region" and value <= 0:
+        raise ValueError(f"a volume must be above 0 ml, but this is {value:g}")
+    if variable.kind == "setting":
+        _, low, high = SETTINGS[variable.name]
+        if not low <= value <= high:
+            raise ValueError(f"it must lie between {low:g} and {high:g}, but is {value:g}")
 
 
 def _misspelt_region(name: str, regions: Regions) -> str | None:
@@ -156,4 +208,6 @@ def _check_defaults(optional: Iterable[str], known: Mapping[str, Any]) -> None:
 
 def _in_variable(name: str, error: Exception, context: str = "") -> RecipeError:
     message = str(error)
-    return RecipeError(f"Variable {name!r:.80}{context}: {message}{'' if message.endswith(('.', '?')) else '.'}")
+    return RecipeError(
+        f"Variable {name!r:.80}{context}: {message}{'' if message.endswith(('.', '?')) else '.'}"
+    )

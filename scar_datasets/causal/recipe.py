@@ -12,6 +12,8 @@ from scar_datasets.atlas.atlas import Atlas, load_atlas
 from scar_datasets.atlas.regions import SYNTHSEG, Regions
 from scar_datasets.causal.equations import PythonEquation
 from scar_datasets.causal.model import Model
+from scar_datasets.causal.random_recipe import random_equations
+from scar_datasets.causal.settings import CONTRASTS
 from scar_datasets.causal.yaml_text import MAX_BYTES, parse_yaml
 from scar_datasets.checks import number, whole
 from scar_datasets.errors import RecipeError, ScarError, suggest
@@ -22,7 +24,8 @@ MAX_SIZE = 10**12
 MAX_SPLITS = 20
 MAX_SPREAD = 1.5
 BAND_RANGE = (1, 12)
-_KEYS = ("name", "description", "splits", "anatomy", "variables", "hidden", "bands")
+_KEYS = ("name", "description", "splits", "anatomy", "variables", "hidden", "bands", "contrasts")
+_ANATOMY_KEYS = ("atlas", "spread", "field_of_view")
 
 
 class Recipe:
@@ -45,16 +48,18 @@ class Recipe:
         anatomy: Mapping[str, Any] | None = None,
         hidden: Iterable[str] = (),
         bands: Mapping[Any, float] | None = None,
+        contrasts: Iterable[str] = (),
     ) -> None:
         if not isinstance(name, str) or not isinstance(description, str):
             raise RecipeError("`name` and `description` must be text.")
         self.name, self.description = name.strip(), description.strip()
         self.splits = _splits(_mapping("splits", splits) or DEFAULT_SPLITS)
-        anatomy = _keys(_mapping("anatomy", anatomy), ("atlas", "spread"), "`anatomy`")
+        anatomy = _keys(_mapping("anatomy", anatomy), _ANATOMY_KEYS, "`anatomy`")
         self.atlas_source = str(anatomy.get("atlas", "default"))
         if self.atlas_source != "default":
             self.atlas_source = str(Path(self.atlas_source).expanduser().resolve())
         self.spread = number("spread", anatomy.get("spread", 1), 0, MAX_SPREAD)
+        self.field_of_view = _field_of_view(anatomy.get("field_of_view"))
         regions = Regions(SYNTHSEG) if self.atlas_source == "default" else self.atlas.regions
         self.model = Model(_mapping("variables", variables), regions)
         self.hidden = self._hidden(hidden)
@@ -62,6 +67,8 @@ class Recipe:
             self._region(typed): number(f"The band of {typed}", width, *BAND_RANGE)
             for typed, width in _mapping("bands", bands).items()
         }
+        self.contrasts = _contrasts(contrasts) or (CONTRASTS if self.has_tumor else ())
+        """The synthesised channels. Without any, the image is the template's own T1."""
         self.interventions: dict[str, str] = {}
         """The equations that `do` has put in."""
 
@@ -86,13 +93,44 @@ class Recipe:
             raise type(error)(f"{path.name}: {error}") from None
 
     @classmethod
-    def from_yaml(cls, text: str | bytes, *, folder: Path = Path(), name: str = "recipe") -> "Recipe":
+    def from_yaml(
+        cls, text: str | bytes, *, folder: Path = Path(), name: str = "recipe"
+    ) -> "Recipe":
         """Parse a recipe. The path of its atlas is relative to `folder`."""
         content = {"name": name, "variables": {}} | _keys(parse_yaml(text), _KEYS, "A recipe")
-        anatomy = _keys(_mapping("anatomy", content.get("anatomy")), ("atlas", "spread"), "`anatomy`")
+        anatomy = _keys(_mapping("anatomy", content.get("anatomy")), _ANATOMY_KEYS, "`anatomy`")
         if anatomy.get("atlas", "default") != "default":
             anatomy["atlas"] = folder / Path(str(anatomy["atlas"])).expanduser()
         return cls(**content | {"anatomy": anatomy})
+
+    @classmethod
+    def random(
+        cls,
+        variables: int = 4,
+        regions: int = 3,
+        *,
+        density: float = 0.4,
+        mechanism: str = "linear",
+        noise: str = "uniform",
+        spread: float = 0.3,
+        seed: int = 0,
+    ) -> "Recipe":
+        """A random graph whose volumes are within reach.
+
+        Args:
+            variables: How many plain variables, which are named X1, X2, ...
+            regions: How many deep regions, up to 16.
+            density: The chance that a pair of nodes has an edge.
+            mechanism: `linear` or `nonlinear`.
+            noise: `uniform`, `normal`, `laplace` or `exponential`.
+        """
+        spread = number("spread", spread, 0, MAX_SPREAD)
+        return cls(
+            name=f"random_{seed}",
+            description=f"A random graph of density {density}, with {mechanism} mechanisms and {noise} noise.",
+            anatomy={"spread": spread},
+            variables=random_equations(variables, regions, density, mechanism, noise, spread, seed),
+        )
 
     def to_yaml(self, *, atlas: str | None = None) -> str:
         """The recipe as text, interventions included. A callable appears by its name alone."""
@@ -100,11 +138,14 @@ class Recipe:
             "name": self.name,
             "description": self.description,
             "splits": self.splits,
-            "anatomy": {"atlas": atlas or self.atlas_source, "spread": self.spread},
+            "anatomy": {"atlas": atlas or self.atlas_source, "spread": self.spread}
+            | ({"field_of_view": list(self.field_of_view)} if self.field_of_view else {}),
             "variables": {name: variable.equation.text for name, variable in self.model.items()},
             "hidden": list(self.hidden),
             "bands": self.bands,
+            "contrasts": list(self.contrasts),
         }
+        content = {key: value for key, value in content.items() if value}
         return yaml.safe_dump(content, sort_keys=False, allow_unicode=True, width=1000)
 
     @property
@@ -122,21 +163,32 @@ class Recipe:
         return [name for name in self.model.regions if name in self.model]
 
     @property
+    def has_tumor(self) -> bool:
+        return "tumor.volume" in self.model
+
+    @property
     def has_callables(self) -> bool:
         return any(isinstance(v.equation, PythonEquation) for v in self.model.values())
 
     def do(self, interventions: Mapping[Any, Any] | None) -> "Recipe":
-        """Replace equations with numbers or other equations. Any region can be set."""
+        """Replace equations with numbers or other equations. Any region or setting can be set."""
         if interventions is None:
             return self
         new = self.model.replacements(interventions)
+        if not self.has_tumor and "tumor.volume" in new:
+            raise RecipeError(
+                "`do` cannot give this recipe a tumor, since that would change its channels. "
+                "Add the line `tumor.volume: 0` to it first."
+            )
         old = {
             name: v.equation.function if isinstance(v.equation, PythonEquation) else v.equation.text
             for name, v in self.model.items()
         }
         changed = copy.copy(self)
         changed.model = Model(old | new, self.model.regions)
-        changed.interventions = self.interventions | {n: changed.model[n].equation.text for n in new}
+        changed.interventions = self.interventions | {
+            n: changed.model[n].equation.text for n in new
+        }
         return changed
 
     def with_spread(self, spread: float | None) -> "Recipe":
@@ -149,12 +201,13 @@ class Recipe:
     def _region(self, typed: str | int) -> str:
         regions = self.model.regions
         if not (region := regions.find(typed)):
-            raise RecipeError(f"`bands`: there is no region {typed!r}.{suggest(str(typed), regions)}")
+            raise RecipeError(
+                f"`bands`: there is no region {typed!r}.{suggest(str(typed), regions)}"
+            )
         return region
 
     def _hidden(self, names: Iterable[str]) -> tuple[str, ...]:
-        typed = re.findall(r"[^,\s]+", names) if isinstance(names, str) else names or ()
-        hidden = tuple(dict.fromkeys(self.model.lookup(name) for name in typed))
+        hidden = tuple(dict.fromkeys(map(self.model.lookup, _items("hidden", names))))
         for name in hidden:
             if name in self.model.regions:
                 raise RecipeError(f"The region {name!r} cannot be hidden: the image shows it.")
@@ -190,6 +243,31 @@ def _mapping(key: str, value: Any) -> Mapping[Any, Any]:
     return value or {}
 
 
+def _items(key: str, value: Any) -> list[str]:
+    """A list, which may also be written as `a, b` without its brackets."""
+    if value and (isinstance(value, Mapping) or not isinstance(value, Iterable)):
+        raise RecipeError(f"`{key}` must be a list, but is {value!r:.60}.")
+    return re.findall(r"[^,\s]+", value) if isinstance(value, str) else [*map(str, value or ())]
+
+
+def _contrasts(names: Iterable[str]) -> tuple[str, ...]:
+    contrasts = tuple(name.lower() for name in _items("contrasts", names))
+    if len(set(contrasts) & set(CONTRASTS)) < len(contrasts):
+        raise RecipeError(
+            f"`contrasts` lists each of {', '.join(CONTRASTS)} at most once, not {contrasts!r:.80}."
+        )
+    return contrasts
+
+
+def _field_of_view(sides: Any) -> tuple[int, ...] | None:
+    checked = tuple(
+        whole("A side of field_of_view", side, 16, 320) for side in _items("field_of_view", sides)
+    )
+    if checked and (len(checked) != 3 or any(side % 2 for side in checked)):
+        raise RecipeError(f"`field_of_view` is three even lengths in mm, not {list(checked)}.")
+    return checked or None
+
+
 def _keys(mapping: Mapping[Any, Any], known: tuple[str, ...], owner: str) -> dict[str, Any]:
     """Lower-case the keys, and refuse one that is unknown or repeated."""
     content: dict[str, Any] = {}
@@ -205,10 +283,15 @@ def _keys(mapping: Mapping[Any, Any], known: tuple[str, ...], owner: str) -> dic
 
 
 def _splits(sizes: Mapping[Any, Any]) -> dict[str, int]:
-    splits = {str(name).lower(): whole(f"The size of {name!r}", n, 1, MAX_SIZE) for name, n in sizes.items()}
+    splits = {
+        str(name).lower(): whole(f"The size of {name!r}", n, 1, MAX_SIZE)
+        for name, n in sizes.items()
+    }
     if len(splits) != len(sizes) or len(splits) > MAX_SPLITS:
         raise RecipeError(f"`splits` takes up to {MAX_SPLITS} different names.")
     for name in splits:
         if not re.fullmatch(r"[a-z0-9_]{1,40}", name) or name == "all":
-            raise RecipeError(f"A split is named with letters, digits and _, and not 'all': {name!r}.")
+            raise RecipeError(
+                f"A split is named with letters, digits and _, and not 'all': {name!r}."
+            )
     return splits

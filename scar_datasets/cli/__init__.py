@@ -18,6 +18,13 @@ _COMMANDS = {
     "push": ("scar_datasets.cli.store:push", "Upload a stored dataset to the Hub."),
     "pull": ("scar_datasets.cli.store:pull", "Download a dataset from the Hub."),
     "atlas": ("scar_datasets.cli.atlas:atlas", "Build an atlas from your own scans."),
+    "audit": ("scar_models.cli.benchmarks:audit", "Measure whether the label maps obey the graph."),
+    "discover": ("scar_models.cli.benchmarks:discover", "Run and score causal discovery."),
+    "score": (
+        "scar_models.cli.benchmarks:score",
+        "Score counterfactual images or estimated effects.",
+    ),
+    "causalx": ("scar_models.cli.causalx:causalx", "Segment and explain tumors with CausalX-Net."),
 }
 
 

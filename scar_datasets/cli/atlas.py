@@ -19,11 +19,19 @@ def atlas() -> None:
 @click.option("--scans", required=True, type=options.FOLDER, help="Skull-stripped T1 scans.")
 @click.option("--labels", type=options.FILE, help="The template's labels, hard or posteriors.")
 @click.option("--names", type=options.FILE, help="Rows of id and name.  [default: SynthSeg's]")
-@click.option("--modes", default=64, show_default=True, type=click.IntRange(1, 512), help="Components to keep.")
-@click.option("--credits", type=options.FILE, help="Licence and credits, as text for dataset cards.")
+@click.option(
+    "--modes",
+    default=64,
+    show_default=True,
+    type=click.IntRange(1, 512),
+    help="Components to keep.",
+)
+@click.option(
+    "--credits", type=options.FILE, help="Licence and credits, as text for dataset cards."
+)
 @options.workers
 @options.output("The atlas file to write.")
-def build(credits: Path | None, workers: int | None, **arguments: Any) -> None:
+def build(credits: Path | None, **arguments: Any) -> None:
     """Register scans to a template, and fit a model of how their anatomy varies.
 
     Without --labels, the template's labels are fused from label maps beside the scans, named like
@@ -33,9 +41,11 @@ def build(credits: Path | None, workers: int | None, **arguments: Any) -> None:
     from scar_datasets.atlas.build import build_atlas
 
     text = credits.read_text("utf-8-sig", errors="replace") if credits else ""
-    report = build_atlas(**arguments, credits=text, workers=workers or -1)
+    report = build_atlas(**arguments, credits=text)
     for name, score in report.left_out.items():
-        click.echo(f"Warning: {name} registered badly (score {score:.2f}) and was left out.", err=True)
+        click.echo(
+            f"Warning: {name} registered badly (score {score:.2f}) and was left out.", err=True
+        )
     for warning in report.warnings:
         click.echo(f"Warning: {warning}", err=True)
     click.echo(f"Wrote {report.atlas.path} from {len(report.used)} scans. Look at {report.sheet}.")

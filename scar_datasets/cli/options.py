@@ -11,7 +11,7 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 
-def _interventions(_context: Any, _option: Any, items: tuple[str, ...]) -> dict[str, str] | None:
+def interventions(_context: Any, _option: Any, items: tuple[str, ...]) -> dict[str, str] | None:
     do: dict[str, str] = {}
     for item in items:
         name, _, equation = (part.strip() for part in item.partition("="))
@@ -28,12 +28,14 @@ _COHORT = {
     "size": click.option("--size", type=int, help="Subjects in a split.  [default: the recipe's]"),
     "seed": click.option("--seed", type=int, help="Chooses the population.  [default: 0]"),
     "resolution": click.option("--resolution", type=float, help="Voxel size in mm.  [default: 1]"),
-    "spread": click.option("--spread", type=float, help="Variation in anatomy; real adults have 1."),
+    "spread": click.option(
+        "--spread", type=float, help="Variation in anatomy; real adults have 1."
+    ),
     "do": click.option(
         "--do",
         multiple=True,
         metavar="NAME=VALUE",
-        callback=_interventions,
+        callback=interventions,
         help="Replace an equation with a number or another equation. May be repeated.",
     ),
 }

@@ -1,10 +1,11 @@
 """A subject's anatomy: a smooth, invertible map from its voxels to the template."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from scar_datasets.atlas.atlas import NODE_SPACING, Atlas
+from scar_datasets.render.fields import Field
 from scar_datasets.render.grid import Grid
 from scar_datasets.render.jit import clamp, f32, kernel, last_cell, trilinear, u64
 
@@ -36,9 +37,22 @@ class Anatomy:
         nodes = _exponential(velocity, f32(atlas.origin))
         return cls(nodes, NODE_SPACING * scale, (atlas.centre - atlas.origin) / NODE_SPACING)
 
+    def stretched(self, factors: float | np.ndarray) -> "Anatomy":
+        """The same head, longer by a factor along each axis."""
+        return replace(self, cell=self.cell * factors)
+
+    @property
+    def field(self) -> Field:
+        """The map as a field over node coordinates."""
+        return Field.of(self.nodes, np.zeros(3), 1)
+
+    def to_template(self, points: np.ndarray) -> np.ndarray:
+        """Map `[3, n]` world points."""
+        return self.field.at(f32(points / self.cell[:, None] + self.centre[:, None]))
+
     def coordinates(self, grid: Grid) -> list[np.ndarray]:
         """The positions of a grid's voxels along each axis, in nodes."""
-        return [f32(grid.axes[a] / self.cell[a] + self.centre[a]) for a in range(3)]
+        return [f32(axis / self.cell[a] + self.centre[a]) for a, axis in enumerate(grid.axes)]
 
     def least_jacobian(self) -> float:
         """The least Jacobian determinant at any corner of any cell. The map folds where it is < 0."""
@@ -51,7 +65,12 @@ def _mix(modes: np.ndarray, weights: np.ndarray) -> np.ndarray:
     total, last = np.zeros(modes.shape[1], f32), len(weights) - 1
     padded = np.concatenate((weights, np.zeros(3, f32)))
     for k in range(0, len(weights), 4):
-        a, b, c, d = modes[k], modes[min(k + 1, last)], modes[min(k + 2, last)], modes[min(k + 3, last)]
+        a, b, c, d = (
+            modes[k],
+            modes[min(k + 1, last)],
+            modes[min(k + 2, last)],
+            modes[min(k + 3, last)],
+        )
         p, q, r, s = padded[k : k + 4]
         if p or q or r or s:
             for i in range(len(total)):
@@ -77,7 +96,10 @@ def _exponential(velocity: np.ndarray, origin: np.ndarray) -> np.ndarray:
                     x, y, z = shift[i, j, k, 0], shift[i, j, k, 1], shift[i, j, k, 2]
                     if x != 0 or y != 0 or z != 0:
                         dx, dy, dz = trilinear(
-                            shift, clamp(f32(i) + x, tx), clamp(f32(j) + y, ty), clamp(f32(k) + z, tz)
+                            shift,
+                            clamp(f32(i) + x, tx),
+                            clamp(f32(j) + y, ty),
+                            clamp(f32(k) + z, tz),
                         )
                         twice[i, j, k, 0], twice[i, j, k, 1] = x + dx, y + dy
                         twice[i, j, k, 2] = z + dz
@@ -102,12 +124,19 @@ def _least_jacobian(nodes: np.ndarray) -> float:
         first = (i * ny + 1) * nz
         for corner in range(8):
             sa, sb, sc = 1 - 2 * (corner & 1), 1 - (corner & 2), 1 - (corner & 4) // 2
-            o, a, b, c = u64(first), u64(first + sa * ny * nz), u64(first + sb * nz), u64(first + sc)
+            o, a, b, c = (
+                u64(first),
+                u64(first + sa * ny * nz),
+                u64(first + sb * nz),
+                u64(first + sc),
+            )
             sign = f32(sa * sb * sc)
             for n in range(u64(len(least))):
                 ax, ay, az = x[a + n] - x[o + n], y[a + n] - y[o + n], z[a + n] - z[o + n]
                 bx, by, bz = x[b + n] - x[o + n], y[b + n] - y[o + n], z[b + n] - z[o + n]
                 cx, cy, cz = x[c + n] - x[o + n], y[c + n] - y[o + n], z[c + n] - z[o + n]
-                volume = ax * (by * cz - bz * cy) - ay * (bx * cz - bz * cx) + az * (bx * cy - by * cx)
+                volume = (
+                    ax * (by * cz - bz * cy) - ay * (bx * cz - bz * cx) + az * (bx * cy - by * cx)
+                )
                 least[n] = least[n] if least[n] < sign * volume else sign * volume
     return least.reshape(ny - 2, nz)[:, 1:-1].min()

@@ -15,6 +15,7 @@ import numpy as np
 from scipy import ndimage
 
 from scar_datasets.atlas.atlas import Atlas
+from scar_datasets.render.fields import Field
 from scar_datasets.render.jit import clamp, f32, i32, inline, kernel, trilinear, u32, u64
 
 SMOOTHING_MM = 0.8
@@ -43,9 +44,20 @@ class Band:
         continuous in `strength`. Points outside the band keep their bits.
         """
         if strength:
-            whole, part = divmod(abs(strength), self.step)
-            steps = f32([self.step] * int(whole) + [part]) * f32(-np.sign(strength))
-            _move(points, self.field, f32(self.corner), self.live, steps)
+            _move(points, self.field, f32(self.corner), self.live, self._steps(strength))
+
+    def move_back(self, points: np.ndarray, strength: float) -> None:
+        """Undo `move`. Each step is a contraction, so iterating it converges to its inverse."""
+        for step in self._steps(strength)[::-1]:
+            picked = select(points, f32(self.corner), ndimage.maximum_filter(self.live, 3))
+            guess = target = points.take(picked, axis=1)
+            for _ in range(40):
+                guess = target - step * Field(self.field, f32(self.corner), 1).at(guess)
+            points[:, picked] = guess
+
+    def _steps(self, strength: float) -> np.ndarray:
+        whole, part = divmod(abs(strength), self.step)
+        return f32([self.step] * int(whole) + [part]) * f32(-np.sign(strength))
 
 
 def default_width(atlas: Atlas, region: str) -> float:
@@ -121,8 +133,14 @@ def select(points: np.ndarray, corner: np.ndarray, live: np.ndarray) -> np.ndarr
     for start in range(u64(0), u64(points.shape[1]), u64(CHUNK)):
         size, any_cell = min(u64(CHUNK), u64(points.shape[1]) - start), u32(0)
         for n in range(size):
-            x, y, z = points[0, start + n] - cx, points[1, start + n] - cy, points[2, start + n] - cz
-            index = (i32(clamp(x, top[0])) * ny + i32(clamp(y, top[1]))) * nz + i32(clamp(z, top[2]))
+            x, y, z = (
+                points[0, start + n] - cx,
+                points[1, start + n] - cy,
+                points[2, start + n] - cz,
+            )
+            index = (i32(clamp(x, top[0])) * ny + i32(clamp(y, top[1]))) * nz + i32(
+                clamp(z, top[2])
+            )
             inside = u32(index if _in_box(x, y, z, top) else 0)
             cell[n], any_cell = inside, u32(any_cell | inside)
         if any_cell:

@@ -14,8 +14,9 @@ from scar_datasets.render.band import make_band
 from scar_datasets.render.cluster import TOLERANCE, Cluster, Voxels, overlap
 from scar_datasets.render.grid import Grid
 from scar_datasets.render.sampling import count_labels, nearest_labels
-from scar_datasets.render.sweep import DISTANCE_SPACING, find_spans, sweep
+from scar_datasets.render.sweep import DISTANCE_SPACING
 from scar_datasets.render.template import brain_distance
+from scar_datasets.render.warp import Warp
 
 Widths = tuple[tuple[str, float | None], ...]
 """Each controlled region, with its band's half-width in mm or None for the default."""
@@ -45,6 +46,12 @@ class Edit:
         for cluster, strengths in self.flows:
             cluster.move(points, strengths)
 
+    def move_back(self, points: np.ndarray) -> None:
+        """Undo `move`."""
+        for cluster, strengths in self.flows:
+            for band, strength in zip(cluster.bands[::-1], strengths[::-1], strict=True):
+                band.move_back(points, strength)
+
 
 class Control:
     """Everything about a set of controlled regions that is the same for all subjects."""
@@ -66,15 +73,16 @@ class Control:
         distance, margin = brain_distance(self.atlas), 0.0
         for band in self.bands.values():
             live = np.argwhere(band.live[::2, ::2, ::2]) + band.corner // DISTANCE_SPACING
-            if (distance[tuple(np.clip(live, 0, np.array(distance.shape) - 1).T)] > distance.min()).any():
+            if (
+                distance[tuple(np.clip(live, 0, np.array(distance.shape) - 1).T)] > distance.min()
+            ).any():
                 margin = max(margin, band.width + 2)
         return margin
 
-    def survey(self, anatomy: Anatomy) -> Survey:
+    def survey(self, warp: Warp) -> Survey:
         """Count a subject's labels, and gather its voxels in the bands."""
-        spans = find_spans(anatomy, brain_distance(self.atlas), self.margin)
         counts, parts = np.zeros(256, np.int64), []
-        for slab in sweep(anatomy, spans, Grid.covering(self.atlas.field_of_view, 1)):
+        for slab in warp.slabs(Grid.covering(self.atlas.field_of_view, 1)):
             counts += count_labels(nearest_labels(self.atlas.labels, slab.points))
             parts.append([cluster.collect(slab.points) for cluster in self.clusters])
         voxels = [
@@ -91,7 +99,9 @@ class Control:
             baseline, target = survey.counts[cluster.labels], np.array([targets[n] for n in names])
             if not baseline.all():
                 raise UnreachableError(f"{names[baseline.argmin()]} has no voxel to grow from.")
-            strengths, errors = cluster.solve(voxels, baseline, target, self._jacobian(cluster, slopes))
+            strengths, errors = cluster.solve(
+                voxels, baseline, target, self._jacobian(cluster, slopes)
+            )
             if not errors.max() <= TOLERANCE:
                 raise _unreachable(names, cluster, target / baseline, strengths, errors)
             flows.append((cluster, strengths))
@@ -132,7 +142,8 @@ class Control:
 
     @cached_property
     def _typical(self) -> Survey:
-        return self.survey(Anatomy.from_scores(self.atlas, np.zeros(self.atlas.modes)))
+        mean = Anatomy.from_scores(self.atlas, np.zeros(self.atlas.modes))
+        return self.survey(Warp(self.atlas, mean, self.margin))
 
     @cached_property
     def _slopes(self) -> list[np.ndarray]:
@@ -146,10 +157,16 @@ def make_control(atlas: Atlas, widths: Widths) -> Control:
 
 
 def _unreachable(
-    names: list[str], cluster: Cluster, factors: np.ndarray, strengths: np.ndarray, errors: np.ndarray
+    names: list[str],
+    cluster: Cluster,
+    factors: np.ndarray,
+    strengths: np.ndarray,
+    errors: np.ndarray,
 ) -> UnreachableError:
     worst = int(np.argmax(errors * np.abs(strengths / cluster.widths)))
-    others = ", ".join(f"{name} at {f:.3g}" for name, f in zip(names, factors, strict=True) if name != names[worst])
+    others = ", ".join(
+        f"{name} at {f:.3g}" for name, f in zip(names, factors, strict=True) if name != names[worst]
+    )
     return UnreachableError(
         f"{names[worst]} cannot reach a factor of {factors[worst]:.4g} of its baseline within its "
         f"band of {cluster.widths[worst]:g} mm{f', beside {others}' if others else ''}. "

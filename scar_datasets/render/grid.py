@@ -1,6 +1,7 @@
 """The voxel grid of an image."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,28 +10,47 @@ Window = tuple[slice, ...]
 
 @dataclass(frozen=True)
 class Grid:
-    """An axis-aligned RAS lattice. World coordinates are mm from the middle of the full grid."""
+    """Some voxels of an axis-aligned RAS lattice, whose middle is the origin of world space."""
 
-    axes: tuple[np.ndarray, ...]
-    """The centres of the voxels along x, y and z."""
+    sides: tuple[int, ...]
+    """The shape of the whole image."""
     resolution: float
+    indices: tuple[range, ...]
+    """The voxels meant, along each axis. They may reach beyond the image."""
 
     @classmethod
-    def covering(cls, field_of_view: np.ndarray, resolution: float) -> "Grid":
-        """The smallest grid of that voxel size that holds the field of view."""
-        sides = np.ceil(np.round(field_of_view / resolution, 6)).astype(int)
-        return cls(tuple((np.arange(n) - (n - 1) / 2) * resolution for n in sides), resolution)
+    def covering(cls, field_of_view: Sequence[int] | np.ndarray, resolution: float) -> "Grid":
+        """The smallest whole grid of that voxel size that holds the field of view."""
+        sides = tuple(int(np.ceil(round(side / resolution, 6))) for side in field_of_view)
+        return cls(sides, resolution, tuple(map(range, sides)))
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(len(axis) for axis in self.axes)
+        return tuple(map(len, self.indices))
+
+    @property
+    def axes(self) -> list[np.ndarray]:
+        """The centres of the voxels along x, y and z, in mm."""
+        return [
+            (np.arange(r.start, r.stop, r.step) - (side - 1) / 2) * self.resolution
+            for r, side in zip(self.indices, self.sides, strict=True)
+        ]
 
     @property
     def affine(self) -> np.ndarray:
         """`[4, 4]`, voxel to mm."""
-        affine = np.diag([*(a[1] - a[0] if len(a) > 1 else self.resolution for a in self.axes), 1])
+        affine = np.diag([*(r.step * self.resolution for r in self.indices), 1.0])
         affine[:3, 3] = [axis[0] for axis in self.axes]
         return affine
 
     def __getitem__(self, window: Window) -> "Grid":
-        return Grid(tuple(a[part] for a, part in zip(self.axes, window, strict=True)), self.resolution)
+        return replace(
+            self, indices=tuple(r[part] for r, part in zip(self.indices, window, strict=True))
+        )
+
+    def widened(self, voxels: int) -> "Grid":
+        """The same unbroken window, with more voxels on every side."""
+        return replace(
+            self,
+            indices=tuple(range(r.start - voxels, r.stop + voxels, r.step) for r in self.indices),
+        )

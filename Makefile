@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# The release that the tests run on. Users may have any that pyproject.toml allows.
+TORCH ?= torch==2.13.0
+
+.PHONY: demo test lint cards
+
+demo: .venv/.base
+	rm -rf demo
+	$(BIN)/scar preview scar/chain --do A=95 -o demo/chain.png
+	$(BIN)/scar table scar/chain --size 20 -o demo/chain.csv
+	$(BIN)/scar generate chain -o demo/scar/chain --size 4 --formats zarr,parquet,nifti
+	$(BIN)/scar verify demo/scar/chain
+	$(BIN)/python scripts/demo.py demo/scar/chain
+
+test: .venv/.all
+	$(BIN)/pytest -q -n 2 --dist loadfile
+
+lint: .venv/.all
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+cards: .venv/.base
+	$(BIN)/python scripts/render_cards.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.base: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+.venv/.all: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q "$(TORCH)" -e ".[all,dev]"
+	touch $@ .venv/.base

@@ -1,0 +1,44 @@
+"""Any source as MONAI `MetaTensor`s."""
+
+from collections.abc import Callable
+from typing import Any
+
+import monai
+import numpy as np
+import torch
+
+from scar_datasets.cohort import Cohort, Source
+from scar_datasets.sample import Sample
+from scar_loaders.loader import as_cohort
+
+
+def to_meta_tensors(sample: Sample) -> Sample:
+    """Give each volume of a sample its affine. This is a `transform` for `dataloader` too."""
+    affine = torch.as_tensor(sample["affine"])
+    return {
+        key: monai.data.MetaTensor(
+            torch.from_numpy(value), affine.clone(), {"original_channel_dim": 0, "space": "RAS"}
+        )
+        if isinstance(value, np.ndarray) and value.ndim == 4
+        else value
+        for key, value in sample.items()
+        if key != "affine"
+    }
+
+
+class Dataset(monai.data.Dataset):
+    """A map-style MONAI dataset, which workers and samplers divide correctly.
+
+    `options` are those of `Cohort`.
+    """
+
+    def __init__(
+        self,
+        source: Source | Cohort,
+        split: str | None = None,
+        *,
+        transform: Callable[[Sample], Any] | None = None,
+        **options: Any,
+    ) -> None:
+        steps = [to_meta_tensors, *([transform] if transform else [])]
+        super().__init__(as_cohort(source, split, **options), steps)  # type: ignore[arg-type]

@@ -1,0 +1,54 @@
+"""Which subjects one process gets, batch by batch."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count
+
+from scar_datasets.order import Order
+
+Item = tuple[int, int]
+"""An epoch and a subject's id."""
+
+
+@dataclass
+class Schedule:
+    """A batch sampler. `epoch` and `start` say where its next pass begins.
+
+    In training, each rank gets the same number of subjects. The few that this leaves out are the
+    next ones of a fixed order in each epoch, so all subjects miss equally often.
+    """
+
+    size: int
+    batch_size: int
+    rank: int
+    world_size: int
+    seed: int
+    train: bool
+    shuffle: bool
+    endless: bool
+    drop_last: bool
+    epoch: int = 0
+    start: int = 0
+
+    def __len__(self) -> int:
+        if self.endless:
+            raise TypeError("An endless loader has no length.")
+        full, rest = divmod(len(self._subjects()), self.batch_size)
+        return full + bool(rest and not self.drop_last)
+
+    def __iter__(self) -> Iterator[list[Item]]:
+        epoch, subjects = self.epoch, self._subjects()
+        for batch in count(self.start) if self.endless else range(self.start, len(self)):
+            part = subjects.part(slice(batch * self.batch_size, (batch + 1) * self.batch_size))
+            yield [(epoch, subject) for subject in part]
+
+    def _subjects(self) -> Order:
+        order = Order(range(self.size))
+        if self.train and not self.endless:
+            spare = self.size % self.world_size
+            first = spare * self.epoch
+            order = order.shuffled(self.seed) if self.shuffle else order
+            order = Order(range(first, first + self.size - spare), order)
+        if self.shuffle and not self.endless:
+            order = order.shuffled(self.seed + (self.epoch + 1 << 64))
+        return order.part(slice(self.rank, None, self.world_size))

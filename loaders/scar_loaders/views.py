@@ -1,0 +1,199 @@
+"""What a loader takes from each subject: the whole volume, patches or slices.
+
+Choosing windows is apart from reading them, so both halves of a pair get the same ones.
+"""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from scar_datasets.atlas.regions import Regions
+from scar_datasets.checks import number, whole
+from scar_datasets.errors import ScarError, suggest
+from scar_datasets.render.grid import Window
+from scar_datasets.sample import WHOLE, LazySample, Sample, Schema
+
+_AXES = {"sagittal": 0, "coronal": 1, "axial": 2}
+_TUMOR_PARTS = {
+    "tumor": (1, 2, 3),
+    "core": (1, 3),
+    "necrosis": (1,),
+    "edema": (2,),
+    "enhancing": (3,),
+}
+
+
+class View(Protocol):
+    def check(self, schema: Schema) -> None:
+        """Raise if the view does not suit a dataset."""
+
+    def choose(self, sample: LazySample, rng: np.random.Generator) -> list[list[Window]]:
+        """For each item to make of this subject, its windows."""
+
+    def read(self, sample: LazySample, windows: list[Window]) -> Sample:
+        """Make one item."""
+
+
+class Volumes:
+    """Each subject whole."""
+
+    def check(self, schema: Schema) -> None:
+        pass
+
+    def choose(self, sample: LazySample, rng: np.random.Generator) -> list[list[Window]]:
+        return [[WHOLE]]
+
+    def read(self, sample: LazySample, windows: list[Window]) -> Sample:
+        return sample.crop(windows[0])
+
+
+class Patches(Volumes):
+    """Boxes of `size` voxels, centred on a random voxel of the brain or of some labels.
+
+    Args:
+        size: One side, or three.
+        centre: Regions, or `tumor`, `core`, `necrosis`, `edema` or `enhancing`. A subject that has
+            none of them gets patches from anywhere in its brain.
+        share: The share of patches that are centred on those; the rest lie anywhere in the brain.
+        per_subject: Patches from each subject. They cost less than as many subjects would.
+    """
+
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        *,
+        centre: str | int | Sequence[str | int] = (),
+        share: float = 1,
+        per_subject: int = 1,
+    ) -> None:
+        sides = list(size) if isinstance(size, Sequence) else [size] * 3
+        if len(sides) != 3:
+            raise ScarError(f"A patch has one size or three, not {size}.")
+        self.size = np.array([whole("A patch's size", side, 1, 4096) for side in sides])
+        self.centre = [centre] if isinstance(centre, str | int) else list(centre)
+        self.share = number("share", share, 0, 1)
+        self.per_subject = whole("per_subject", per_subject, 1, 4096)
+
+    def check(self, schema: Schema) -> None:
+        self._labels(schema)
+        if (self.size > schema.grid.shape).any():
+            raise ScarError(f"A patch of {self.size.tolist()} does not fit in {schema.grid.shape}.")
+
+    def choose(self, sample: LazySample, rng: np.random.Generator) -> list[list[Window]]:
+        centred = rng.random(self.per_subject) < (self.share if self.centre else 0)
+        wanted = _find(sample, self._labels(sample.schema)) if centred.any() else []
+        brain = _find_brain(sample, rng) if not (centred.all() and len(wanted)) else []
+        corners = [
+            np.clip(
+                rng.choice(wanted if c and len(wanted) else brain) - self.size // 2,
+                0,
+                sample.schema.grid.shape - self.size,
+            )
+            for c in centred
+        ]
+        return [[tuple(map(slice, corner, corner + self.size))] for corner in corners]
+
+    def _labels(self, schema: Schema) -> dict[str, list[int]]:
+        labels: dict[str, list[int]] = {}
+        for name in self.centre:
+            if schema.has_tumor and name in _TUMOR_PARTS:
+                labels.setdefault("tumor", []).extend(_TUMOR_PARTS[str(name)])
+            else:
+                labels.setdefault("labels", []).append(schema.regions[_region(schema, name)])
+        return labels
+
+
+class Slices:
+    """2D images `[C, H, W]`: one random plane through the brain, or fixed planes as channels.
+
+    Args:
+        axis: `axial`, `coronal` or `sagittal`.
+        through: Planes, each a position in mm, or a region's name for the plane that cuts most of it
+            in the mean brain. Channels are ordered by plane, and `affine` is the first plane's.
+        per_subject: Random planes from each subject.
+    """
+
+    def __init__(
+        self,
+        axis: str = "axial",
+        *,
+        through: str | Sequence[str | float] = (),
+        per_subject: int = 1,
+    ) -> None:
+        if axis not in _AXES:
+            raise ScarError(f"axis is one of {', '.join(_AXES)}, not {axis!r}.")
+        self.axis = _AXES[axis]
+        self.through = [through] if isinstance(through, str) else list(through)
+        self.per_subject = whole("per_subject", per_subject, 1, 1 if self.through else 4096)
+
+    def check(self, schema: Schema) -> None:
+        self.windows(schema)
+
+    def choose(self, sample: LazySample, rng: np.random.Generator) -> list[list[Window]]:
+        if self.through:
+            return [self.windows(sample.schema)]
+        places = rng.choice(_find_brain(sample, rng), self.per_subject)[:, self.axis]
+        return [[self._window(int(place))] for place in places]
+
+    def read(self, sample: LazySample, windows: list[Window]) -> Sample:
+        planes = [sample.crop(window) for window in windows]
+        stacked = {
+            key: np.concatenate([plane[key].squeeze(1 + self.axis) for plane in planes])
+            for key in sample.schema.voxel_shapes
+        }
+        return planes[0] | stacked
+
+    def windows(self, schema: Schema) -> list[Window]:
+        """The fixed planes."""
+        centres, half = schema.grid.axes[self.axis], schema.field_of_view[self.axis] / 2
+        places = [
+            schema.planes[_region(schema, plane)][self.axis]
+            if isinstance(plane, str)
+            else number("A slice's position", plane, -half, half)
+            for plane in self.through
+        ]
+        return [self._window(int(np.abs(centres - place).argmin())) for place in places]
+
+    def _window(self, index: int) -> Window:
+        return tuple(
+            slice(index, index + 1) if axis == self.axis else slice(None) for axis in range(3)
+        )
+
+
+DEMENTIA_SLICES = Slices(through=["left_lateral_ventricle", "left_hippocampus"])
+"""The 2D view of `scar/dementia`: one axial slice through the ventricles, one through the hippocampi."""
+
+
+def overview_step(schema: Schema) -> int:
+    """The stride, about 6 mm, of the overview that views choose their windows from."""
+    return max(round(6 / schema.resolution), 1)
+
+
+def _region(schema: Schema, name: str | int) -> str:
+    if not (region := Regions(schema.regions).find(name)):
+        known = [*schema.regions, *(_TUMOR_PARTS if schema.has_tumor else ())]
+        raise ScarError(f"This dataset has no region {name!r}.{suggest(str(name), known)}")
+    return region
+
+
+def _find(sample: LazySample, labels: dict[str, list[int]]) -> np.ndarray:
+    """`[n, 3]` voxels that have one of the labels, from as coarse a search as finds enough."""
+    for step in (overview_step(sample.schema), 2, 1):
+        found = np.argwhere(
+            sum(np.isin(sample.overview(step)[key][0], ids) for key, ids in labels.items())
+        )
+        if len(found) >= 4:
+            break
+    return found * step
+
+
+def _find_brain(sample: LazySample, rng: np.random.Generator) -> np.ndarray:
+    """`[n, 3]` voxels spread over the brain."""
+    step = overview_step(sample.schema)
+    found = np.argwhere(sample.overview(step)["labels"][0]) * step
+    return np.clip(
+        found + rng.integers(step, size=found.shape) - step // 2,
+        0,
+        np.array(sample.schema.grid.shape) - 1,
+    )

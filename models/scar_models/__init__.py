@@ -1,0 +1,1 @@
+"""Causal discovery, scoring, CausalX-Net and counterfactual augmentation, fed by our loaders."""

@@ -1,0 +1,111 @@
+"""From samples to the network's input: normalisation, and augmentation for training."""
+
+import numpy as np
+import torch
+import torchio as tio
+from torch.nn import functional
+
+from scar_datasets.render.grid import Window
+from scar_datasets.sample import LazySample, Sample
+from scar_loaders.views import Patches, overview_step
+
+MODALITY_DROPOUT = 0.12
+
+
+def normalise(image: np.ndarray, reference: np.ndarray | None = None) -> np.ndarray:
+    """Z-score each channel by the brain of `reference`, or its own. The background stays 0.
+
+    The mean and spread come from percentiles, so that a large tumor does not shift them.
+    """
+    out = np.zeros_like(image)
+    for target, channel, whole in zip(
+        out, image, image if reference is None else reference, strict=True
+    ):
+        if (brain := whole[whole > 0]).size:
+            low, middle, high = np.percentile(brain, [10, 50, 90]).astype(np.float32)
+            scores = (channel - middle) / max((high - low) / 2, middle / 100)
+            np.copyto(target, np.clip(scores, -6, 10), where=channel > 0)
+    return out
+
+
+class NormalisedPatches(Patches):
+    """Patches that are normalised by their subject's whole brain."""
+
+    def read(self, sample: LazySample, windows: list[Window]) -> Sample:
+        patch = sample.voxels(windows[0])
+        brain = sample.overview(overview_step(sample.schema))["image"]
+        return {
+            "image": normalise(patch["image"], brain),
+            "tumor": patch["tumor"],
+            "brain": patch["image"] > 0,
+        }
+
+
+class Augment:
+    """The paper's augmentation, and the ways in which clinical scans differ between contrasts."""
+
+    def __init__(self) -> None:
+        self._spatial = tio.Compose(
+            [
+                tio.RandomFlip(axes=(0, 1, 2)),
+                tio.RandomAffine(scales=0.15, degrees=15, default_pad_value=0, p=0.08),
+                tio.RandomElasticDeformation(
+                    num_control_points=5, max_displacement=4, locked_borders=1, p=0.01
+                ),
+            ],
+            copy=False,
+        )
+        self._intensity = tio.Compose(
+            [tio.RandomGamma(0.2, p=0.2), tio.RandomNoise(std=0.15, p=0.3)], copy=False
+        )
+
+    def __call__(self, patch: Sample) -> Sample:
+        brain = torch.from_numpy(patch["brain"])
+        image = torch.stack(
+            [
+                _vary_acquisition(torch.from_numpy(channel), mask)
+                for channel, mask in zip(patch["image"], brain, strict=True)
+            ]
+        )
+        image = self._intensity(image) * brain
+        if torch.rand(()) < MODALITY_DROPOUT:
+            image[int(torch.randint(len(image), ()))] = 0
+        subject = tio.Subject(
+            image=tio.ScalarImage(tensor=image),
+            tumor=tio.LabelMap(tensor=torch.from_numpy(patch["tumor"])),
+        )
+        subject = self._spatial(subject)
+        return {"image": subject["image"].data, "tumor": subject["tumor"].data.byte()}
+
+
+def _vary_acquisition(channel: torch.Tensor, brain: torch.Tensor) -> torch.Tensor:
+    """Give one contrast its own gain, shading, grain, rim, thick slices and slight misregistration."""
+    gain, offset, shading, grain, rim, thick, moved = torch.rand(7).tolist()
+    image, shape = channel[None, None], channel.shape
+
+    def smooth_noise(*sides: int) -> torch.Tensor:
+        return functional.interpolate(torch.randn(1, 1, *sides), shape, mode="trilinear")
+
+    image = image * (0.7 + 0.65 * gain) + 0.6 * (offset - 0.5)
+    if shading < 0.6:
+        image = image + 0.8 * shading * smooth_noise(*[int(torch.randint(2, 5, ()))] * 3)
+    if grain < 0.5:
+        image = image + 0.8 * grain * smooth_noise(
+            *[int(shape[0] / (1.5 + 3 * torch.rand(())))] * 3
+        )
+    if rim < 0.3:
+        outside = functional.avg_pool3d((~brain)[None, None].float(), 4)
+        strength = 2 * torch.randn(()) + 3 * torch.randn(outside.shape)
+        image = image + functional.interpolate(outside * strength, shape, mode="trilinear").clamp(
+            -3, 3
+        )
+    if thick < 0.4:
+        coarse = list(shape)
+        axis = int(torch.multinomial(torch.tensor([0.2, 0.2, 0.6]), 1))
+        coarse[axis] = int(shape[axis] / (1.5 + 12 * thick))
+        image = functional.interpolate(
+            functional.adaptive_avg_pool3d(image, coarse), shape, mode="trilinear"
+        )
+    if moved < 0.15:
+        image = image.roll(torch.randint(-1, 2, (3,)).tolist(), (2, 3, 4))
+    return image[0, 0]

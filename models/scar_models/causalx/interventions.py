@@ -1,0 +1,90 @@
+"""The paper's three families of interventions, on normalised `[B, 4, X, Y, Z]` images.
+
+A region is a `[1, 1, X, Y, Z]` mask on the image's grid.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch.nn import functional
+
+from scar_datasets.causal.settings import CONTRASTS
+from scar_datasets.errors import ScarError, suggest
+
+
+class Intervention:
+    """The null intervention. Others replace the image, the latent, or both."""
+
+    region: torch.Tensor | None = None
+
+    def on_image(self, image: torch.Tensor) -> torch.Tensor:
+        return image
+
+    def on_latent(self, latent: torch.Tensor) -> torch.Tensor:
+        return latent
+
+
+@dataclass
+class ScaleModality(Intervention):
+    """`do(X_m = factor * X_m)`. A factor of 0 removes the modality."""
+
+    modality: str
+    factor: float = 0
+
+    def on_image(self, image: torch.Tensor) -> torch.Tensor:
+        image = image.clone()
+        image[:, channel_of(self.modality)] *= self.factor
+        return image
+
+
+@dataclass
+class ReplaceModality(Intervention):
+    """`do(X_m = X_other)`. T1 in place of T1CE asks what there would be without contrast agent."""
+
+    modality: str
+    other: str
+
+    def on_image(self, image: torch.Tensor) -> torch.Tensor:
+        image = image.clone()
+        image[:, channel_of(self.modality)] = image[:, channel_of(self.other)]
+        return image
+
+
+@dataclass
+class EditRegion(Intervention):
+    """Inside a region, multiply a modality by `factor` and add `shift`, in standard deviations."""
+
+    modality: str
+    region: torch.Tensor
+    factor: float = 1
+    shift: float = 0
+
+    def on_image(self, image: torch.Tensor) -> torch.Tensor:
+        image, channel = image.clone(), channel_of(self.modality)
+        edited = image[:, channel] * self.factor + self.shift
+        image[:, channel] = torch.where(
+            self.region[:, 0].to(image.device) > 0, edited, image[:, channel]
+        )
+        return image
+
+
+@dataclass
+class ClampFeatures(Intervention):
+    """`do(Z = value)` at every latent voxel that the region touches."""
+
+    region: torch.Tensor
+    value: float = 0
+
+    def on_latent(self, latent: torch.Tensor) -> torch.Tensor:
+        touched = functional.adaptive_max_pool3d(
+            self.region.to(latent.device).float(), latent.shape[2:]
+        )
+        return torch.where(touched > 0, self.value, latent)
+
+
+def channel_of(modality: str) -> int:
+    if modality.lower() not in CONTRASTS:
+        raise ScarError(
+            f"There is no modality {modality!r}, only {', '.join(CONTRASTS)}.{suggest(modality, CONTRASTS)}"
+        )
+    return CONTRASTS.index(modality.lower())

@@ -1,0 +1,87 @@
+"""Train CausalX-Net on streamed simulations, on BraTS folders, or on one after the other."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+
+from scar_datasets.cohort import Cohort
+from scar_loaders import dataloader
+from scar_models import training
+from scar_models.causalx.cases import open_cases
+from scar_models.causalx.inputs import Augment, NormalisedPatches
+from scar_models.causalx.losses import Objective, regions, true_regions
+from scar_models.causalx.network import Architecture, CausalXNet
+
+VALIDATION_SUBJECTS = 8
+PATCHES_PER_SUBJECT = 4
+
+
+def train(
+    source: str,
+    folder: Path,
+    plan: training.Plan,
+    architecture: Architecture,
+    *,
+    initial: CausalXNet | None = None,
+    subjects: int = 1,
+    workers: int = 1,
+    recompute: bool = False,
+    n4: bool = False,
+) -> CausalXNet:
+    """Train, or resume the run in `folder`. A recipe gives new subjects at every step.
+
+    Args:
+        initial: A model to fine-tune, in place of a new one of `architecture`.
+        subjects: Subjects in a batch, on each process. Each gives four patches.
+        recompute: Use gradient checkpointing.
+    """
+    accelerator = training.start(plan)
+    model = initial or CausalXNet(architecture)
+    model.backbone.recompute = recompute
+    cases = open_cases(source, "train", n4=n4)
+    view = NormalisedPatches(
+        model.architecture.patch, centre="tumor", share=0.55, per_subject=PATCHES_PER_SUBJECT
+    )
+    loader = dataloader(
+        cases,
+        batch_size=subjects,
+        view=view,
+        transform=Augment(),
+        endless=isinstance(cases, Cohort) and not cases.is_stored,
+        num_workers=workers,
+        persistent_workers=workers > 0,
+    )
+    held_out = open_cases(source, "validation", size=VALIDATION_SUBJECTS, n4=n4)
+    batches = list(dataloader(held_out, view=view, rank=0, world_size=1))
+
+    def validate() -> dict[str, float]:
+        """Dice pooled over fixed patches."""
+        overlap, total = torch.zeros(3), torch.zeros(3)
+        for batch in batches:
+            found = (
+                regions(model(batch["image"].to(accelerator.device)).logits.softmax(1)).cpu() > 0.5
+            )
+            wanted = true_regions(batch["tumor"][:, 0])
+            overlap += 2 * (found & wanted).sum((0, 2, 3, 4))
+            total += found.sum((0, 2, 3, 4)) + wanted.sum((0, 2, 3, 4))
+        return dict(
+            zip(
+                ("dice_wt", "dice_tc", "dice_et"),
+                (overlap / total.clamp(min=1)).tolist(),
+                strict=True,
+            )
+        )
+
+    settings = {"source": source, "n4": n4, **asdict(model.architecture)}
+    training.fit(
+        accelerator,
+        Objective(model),
+        loader,
+        plan,
+        folder,
+        settings=settings,
+        export=model.save,
+        validate=validate,
+    )
+    return model.eval()

@@ -1,0 +1,58 @@
+"""Checkpoints: one safetensors file with a JSON header. Nothing in it is executed."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+
+from scar_datasets.errors import ScarError
+from scar_datasets.files import atomic
+
+FORMAT_VERSION = 1
+MODEL_FILE = "model.safetensors"
+
+
+def save(
+    path: Path, kind: str, header: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]
+) -> None:
+    """Write tensors, and what is needed to rebuild their owner."""
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    about = {
+        "format": FORMAT_VERSION,
+        "kind": kind,
+        "checksum": _checksum(header, plain),
+        "header": header,
+    }
+    with atomic(path) as scratch:
+        save_file(plain, scratch, {"scar": json.dumps(about)})
+        scratch.chmod(0o644)
+
+
+def load(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
+    """Read a checkpoint, or the model in a training folder."""
+    path = path / MODEL_FILE if path.is_dir() else path
+    try:
+        with safe_open(path, "pt") as file:
+            about = json.loads((file.metadata() or {})["scar"])
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if about["format"] != FORMAT_VERSION:
+            raise ValueError(f"its format {about['format']} needs a newer scar-datasets")
+        if about["kind"] != kind:
+            raise ValueError(f"it holds a {about['kind']}")
+        if about["checksum"] != _checksum(about["header"], tensors):
+            raise ValueError("it is damaged")
+    except (OSError, SafetensorError, KeyError, ValueError) as error:
+        raise ScarError(f"{path} is not a usable {kind} checkpoint: {error}") from error
+    return about["header"], tensors
+
+
+def _checksum(header: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]) -> str:
+    digest = hashlib.sha256(json.dumps(header).encode())
+    for name in sorted(tensors):
+        digest.update(tensors[name].flatten().view(torch.uint8).numpy())
+    return digest.hexdigest()

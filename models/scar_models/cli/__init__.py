@@ -1,0 +1,1 @@
+"""The model commands of `scar`, which mounts them by name."""

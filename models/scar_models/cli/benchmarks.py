@@ -1,0 +1,223 @@
+"""Commands that measure a dataset, or a method against its truth."""
+
+import re
+import pkgutil
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+import scar_datasets as scar
+from scar_datasets.cli import options
+
+_PRIOR = click.option(
+    "--prior",
+    default="auto",
+    show_default=True,
+    help="auto, paper (no region is a parent), no-region-edges, none, or a CSV of forbidden edges.",
+)
+_THRESHOLD = click.option(
+    "--threshold",
+    default=0.5,
+    show_default=True,
+    type=click.FloatRange(0),
+    help="The weight that an edge must exceed.",
+)
+
+
+@click.command()
+@click.argument("source")
+@options.output("The folder for tables and figures.", folder=True)
+@options.cohort_options()
+@options.workers
+def audit(source: str, output: Path, workers: int | None, **settings: Any) -> None:
+    """Count the voxels in the label maps of SOURCE, and compare them with its graph."""
+    from scar_models.scoring.audit import Audit
+
+    click.echo(
+        Audit.measure(scar.Cohort(source, **settings), workers=workers, progress=True).write(output)
+    )
+
+
+@click.command()
+@click.argument("source")
+@options.output("The folder for tables and figures.", folder=True)
+@options.cohort_options("split", "size", "seed", "spread", "do")
+@click.option(
+    "--methods", help="Names with commas, or FILE.py:FUNCTION for your own.  [default: all]"
+)
+@click.option(
+    "--adjacency", type=options.FILE, help="Score this graph; rows are causes, columns effects."
+)
+@click.option(
+    "--volumes", type=options.FILE, help="Volumes that you measured, such as SynthSeg's CSV."
+)
+@_PRIOR
+@click.option(
+    "--columns",
+    type=click.Choice(["auto", "all", "declared"]),
+    default="auto",
+    help="All regions, or those with equations.",
+)
+@_THRESHOLD
+@click.option(
+    "--bootstraps",
+    default=100,
+    show_default=True,
+    type=click.IntRange(0),
+    help="Resamples for PC and GES.",
+)
+@options.workers
+def discover(
+    source: str,
+    output: Path,
+    methods: str | None,
+    adjacency: Path | None,
+    volumes: Path | None,
+    prior: str,
+    **settings: Any,
+) -> None:
+    """Run causal discovery on the variables and volumes of SOURCE, and score it."""
+    from scar_datasets.atlas.regions import Regions
+    from scar_models import inputs
+    from scar_models.discovery import benchmark
+    from scar_models.discovery.fit import METHODS, check_method
+
+    protocol = {
+        name: settings.pop(name) for name in ("columns", "threshold", "bootstraps", "workers")
+    }
+    names = (
+        [name.strip() for name in methods.split(",")] if methods else [] if adjacency else METHODS
+    )
+    chosen: dict[str, Any] = {
+        name: _function(name) if ":" in name else check_method(name) for name in names
+    }
+    cohort = scar.Cohort(source, **settings)
+    table = inputs.read_volumes(volumes, cohort) if volumes else cohort.table(progress=True)
+    columns, regions = [name for name in table if name != "id"], Regions(cohort.schema.regions)
+    if adjacency:
+        chosen[adjacency.stem] = inputs.read_graph(adjacency, columns, regions)
+        protocol["columns"] = "all" if protocol["columns"] == "auto" else protocol["columns"]
+    if Path(prior).is_file():
+        edges = inputs.read_graph(Path(prior), columns, regions).stack()
+        prior = list(edges[edges != 0].index)  # type: ignore[assignment]
+    result = benchmark(cohort, chosen, table=table, prior=prior, progress=True, **protocol)
+    click.echo(result.write(output, cohort))
+    click.echo(f"\nVariance sortability of the raw data: {result.about['variance_sortability']}")
+
+
+@click.group()
+def score() -> None:
+    """Score counterfactual images or estimated effects against the truth."""
+
+
+@score.command()
+@click.argument("source")
+@options.output("The folder for the scores.", folder=True)
+@click.option(
+    "--do",
+    required=True,
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=options.interventions,
+    help="The intervention.",
+)
+@click.option(
+    "--predictions",
+    type=options.FOLDER,
+    help="One .npy or NIfTI image for each subject, named by its id.",
+)
+@click.option(
+    "--model", metavar="FILE.py:FUNCTION", help="A function of (sample, do) that returns the image."
+)
+@click.option(
+    "--slices", help="For 2D: axial planes with commas, each a region or a position in mm."
+)
+@options.cohort_options("split", "size", "seed", "resolution", "spread")
+def images(
+    source: str,
+    output: Path,
+    do: dict[str, str],
+    predictions: Path | None,
+    model: str | None,
+    slices: str | None,
+    **settings: Any,
+) -> None:
+    """Compare a model's counterfactual images with the true ones."""
+    from scar_models.reports import write_csv, write_report
+    from scar_models.scoring.counterfactuals import score_counterfactuals, summarise
+
+    if (predictions is None) == (model is None):
+        raise click.UsageError("Give either --predictions or --model.")
+    cohort = scar.Cohort(source, **settings)
+    scores = score_counterfactuals(
+        predictions or _function(str(model)), cohort, do, view=parse_slices(slices), progress=True
+    )
+    write_csv(scores, output / "subjects.csv")
+    click.echo(
+        write_report(
+            output, {"scores": summarise(scores)}, {"dataset": cohort.schema.name, "do": do}
+        )
+    )
+
+
+@score.command()
+@click.argument("source")
+@options.output("The folder for the scores.", folder=True)
+@click.option(
+    "--do",
+    required=True,
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=options.interventions,
+    help="The treatment.",
+)
+@click.option(
+    "--control",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=options.interventions,
+    help="What it is compared with.  [default: the facts]",
+)
+@click.option(
+    "--estimates", required=True, type=options.FILE, help="A CSV with a column for each outcome."
+)
+@options.cohort_options("split", "size", "seed", "spread")
+def effects(
+    source: str,
+    output: Path,
+    do: dict[str, str],
+    control: dict[str, str] | None,
+    estimates: Path,
+    **settings: Any,
+) -> None:
+    """Compare estimated individual or average effects with the true ones."""
+    from scar_models.reports import write_report
+    from scar_models.scoring.effects import score_effects
+
+    scores = score_effects(estimates, scar.Cohort(source, **settings), do, control)
+    click.echo(write_report(output, {"scores": scores}, {"do": do, "control": control}))
+
+
+def parse_slices(text: str | None) -> Any:
+    """`left_hippocampus,10.5` as fixed axial `Slices`."""
+    from scar_loaders import Slices
+
+    planes = [plane.strip() for plane in (text or "").split(",") if plane.strip()]
+    return (
+        Slices(through=[float(p) if re.fullmatch(r"[-+]?\d+\.?\d*", p) else p for p in planes])
+        if planes
+        else None
+    )
+
+
+def _function(name: str) -> Any:
+    """Import the user's own `module:function` or `file.py:function`."""
+    module, _, function = name.rpartition(":")
+    path = Path(module.removesuffix(".py")) if module.endswith(".py") else None
+    sys.path.insert(0, str(path.parent.resolve() if path else Path.cwd()))
+    try:
+        return pkgutil.resolve_name(f"{path.name if path else module}:{function}")
+    except (ImportError, AttributeError, ValueError) as error:
+        raise click.BadParameter(f"Cannot import {name}: {error}") from error

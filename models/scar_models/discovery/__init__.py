@@ -1,0 +1,15 @@
+"""Causal discovery on a table of variables and volumes, scored against the true graph.
+
+Every matrix here is `[cause, effect]`.
+"""
+
+from scar_datasets.errors import require_extra
+
+require_extra("discovery", "causallearn", "dagma", "ges", "gadjid", "sklearn")
+
+from scar_models.discovery.benchmark import Result, benchmark  # noqa: E402
+from scar_models.discovery.fit import discover  # noqa: E402
+from scar_models.discovery.metrics import score_graph, variance_sortability  # noqa: E402
+from scar_models.discovery.truth import Truth  # noqa: E402
+
+__all__ = ["Result", "Truth", "benchmark", "discover", "score_graph", "variance_sortability"]

@@ -1,0 +1,81 @@
+"""The paper's Fig. 4, adjacency matrices, and Fig. 5, the found effects on the brain."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from scar_datasets.cohort import Cohort
+from scar_datasets.errors import ScarError
+from scar_datasets.pictures import save, show
+from scar_models.discovery.truth import Truth
+
+_KINDS = {"none": "white", "missed": "#bbbbbb", "false": "#d55e00", "true": "#0072b2"}
+_LEGEND = [
+    Patch(fc=colour, ec="0.3", label=name) for name, colour in _KINDS.items() if name != "none"
+]
+
+
+def draw_matrices(truth: Truth, graphs: Mapping[str, np.ndarray], path: Path) -> None:
+    """Rows are causes and columns are effects. Rows that are empty in every graph are left out."""
+    true, names = truth.mask(truth.edges), np.array(truth.columns)
+    graphs = {"truth": true, **graphs}
+    rows = np.any([graph.any(axis=1) for graph in graphs.values()], axis=0) | (
+        np.arange(len(true)) == 0
+    )
+    figure = Figure(
+        (3.5 + 0.25 * len(names), 2.6 + len(graphs) * (0.35 + 0.22 * rows.sum())),
+        layout="constrained",
+    )
+    for axes, (method, found) in zip(
+        figure.subplots(len(graphs), sharex=True, squeeze=False)[:, 0], graphs.items(), strict=True
+    ):
+        axes.pcolormesh(
+            (true + 2 * found)[rows],
+            cmap=ListedColormap([*_KINDS.values()]),
+            vmin=0,
+            vmax=3,
+            ec="0.85",
+            lw=0.3,
+        )
+        axes.set_xticks(np.arange(len(names)) + 0.5, names, rotation=90, size=8)
+        axes.set_yticks(np.arange(rows.sum()) + 0.5, names[rows], size=8)
+        axes.invert_yaxis()
+        axes.set_title(method, loc="left", size=9, parse_math=False)
+    figure.legend(handles=_LEGEND, loc="outside upper right", ncols=3, frameon=False)
+    save(figure, path)
+
+
+def draw_brains(truth: Truth, graphs: Mapping[str, np.ndarray], cohort: Cohort, path: Path) -> None:
+    """Colour the regions into which a method found an edge, on the first subject, if it has voxels."""
+    try:
+        sample = cohort[0]
+    except ScarError:
+        return
+    true = truth.mask(truth.edges)
+    graphs = {"truth": true, **graphs}
+    figure = Figure((2 * len(graphs), 7.2), layout="constrained")
+    columns = figure.subplots(3, len(graphs), squeeze=False).T
+    for column, (method, found) in zip(columns, graphs.items(), strict=True):
+        kinds = np.zeros(256, int)
+        for region in truth.regions:
+            c = truth.columns.index(region)
+            kinds[cohort.schema.regions[region]] = (true + 2 * found)[:, c].max()
+        for axes, (axis, place) in zip(column, ((2, 0.55), (2, 0.35), (1, 0.48)), strict=True):
+            index = round(place * sample["image"].shape[1 + axis])
+            show(axes, sample["image"][0].take(index, axis), method if axes is column[0] else "")
+            painted = np.ma.masked_equal(kinds[sample["labels"][0].take(index, axis)], 0)
+            axes.imshow(
+                painted.T,
+                ListedColormap([*_KINDS.values()]),
+                vmin=0,
+                vmax=3,
+                alpha=0.75,
+                origin="lower",
+                interpolation="nearest",
+            )
+    figure.legend(handles=_LEGEND, loc="outside lower center", ncols=3, frameon=False)
+    save(figure, path)

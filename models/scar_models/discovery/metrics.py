@@ -1,0 +1,63 @@
+"""How far an estimated graph is from the true one. Graphs are boolean `[cause, effect]` matrices.
+
+An undirected edge is both directed edges. Over a true edge it is one true positive and one false
+positive, and adds 1 to the structural Hamming distance.
+"""
+
+import math
+
+import gadjid
+import networkx as nx
+import numpy as np
+
+
+def score_graph(
+    true: np.ndarray, found: np.ndarray, candidates: np.ndarray | None = None
+) -> dict[str, float]:
+    """SHD, and the true positive, false positive and false discovery rates.
+
+    SHD counts the pairs of nodes that are joined differently. The false positive rate is over the
+    `candidates` that are not true edges; by default, over all ordered pairs.
+
+    >>> chain = np.eye(3, k=1, dtype=bool)
+    >>> score_graph(chain, chain.T)
+    {'shd': 2, 'tpr': 0.0, 'fpr': 0.5, 'fdr': 1.0}
+    """
+    candidates = ~np.eye(len(true), dtype=bool) if candidates is None else candidates
+    wrong, false = true != found, int((found & ~true).sum())
+    return {
+        "shd": int(np.triu(wrong | wrong.T).sum()),
+        "tpr": _share(int((found & true).sum()), int(true.sum())),
+        "fpr": _share(false, int((candidates & ~true).sum())),
+        "fdr": false / max(int(found.sum()), 1),
+    }
+
+
+def structural_intervention_distance(true: np.ndarray, found: np.ndarray) -> float:
+    """The pairs whose effect `found` would misjudge (Peters and Bühlmann 2015); NaN unless it is a DAG."""
+    if not nx.is_directed_acyclic_graph(nx.DiGraph(found)):
+        return math.nan
+    return gadjid.sid(
+        true.astype(np.int8), found.astype(np.int8), edge_direction="from row to column"
+    )[1]
+
+
+def variance_sortability(data: np.ndarray, true: np.ndarray) -> float:
+    """The share of causal paths, one for each pair and length, along which variance rises.
+
+    At 1, sorting the columns by variance reveals their causal order (Reisach et al. 2021).
+    """
+    variance = data.var(axis=0)
+    rises = np.where(
+        np.isclose(variance[:, None], variance, rtol=1e-9, atol=0),
+        0.5,
+        variance[:, None] < variance,
+    )
+    paths, count, rising = true, 0, 0.0
+    while paths.any():
+        count, rising, paths = count + int(paths.sum()), rising + rises[paths].sum(), paths @ true
+    return _share(float(rising), count)
+
+
+def _share(part: float, whole: int) -> float:
+    return part / whole if whole else math.nan

@@ -1,0 +1,77 @@
+"""What a method should find among some columns, given a dataset's `dag`."""
+
+import json
+from collections.abc import Collection, Iterable, Sequence
+from itertools import permutations, product
+
+import networkx as nx
+import numpy as np
+
+from scar_datasets.errors import ScarError
+from scar_models.discovery.fit import allowed_edges
+
+Edge = tuple[str, str]
+PRIORS = ("auto", "paper", "no-region-edges", "none")
+
+
+class Truth:
+    """The true edges among `columns`. A path through nodes that are not columns is an edge."""
+
+    def __init__(self, dag: str, columns: Sequence[str], regions: Collection[str]) -> None:
+        content = json.loads(dag)
+        self.columns = [name for name in columns if name != "id"]
+        self.regions = [name for name in regions if name in self.columns]
+        self._graph = nx.node_link_graph(content, edges="edges")
+        self._graph.add_nodes_from(regions)
+        if unknown := [name for name in self.columns if name not in self._graph]:
+            raise ScarError(
+                f"The column {unknown[0]!r} is neither a variable nor a region of this dataset."
+            )
+        self._spillover = [(edge["source"], edge["target"]) for edge in content["spillover"]]
+        self._confounded = {name for cause in content["latent"] for name in cause["children"]}
+        self.edges = [(cause, effect) for effect in self.columns for cause in self._causes(effect)]
+
+    def prior(self, name: str = "auto") -> list[Edge]:
+        """The edges that a named prior forbids.
+
+        `paper`: no region is a parent. `no-region-edges`: no region is a parent of a region.
+        `auto` is `paper` unless the true graph contradicts it, and then `none`.
+        """
+        if name not in PRIORS:
+            raise ScarError(f"The prior is one of {', '.join(PRIORS)}, not {name!r}.")
+        if name == "auto":
+            name = "none" if any(cause in self.regions for cause, _ in self.edges) else "paper"
+        effects = {"paper": self.columns, "no-region-edges": self.regions, "none": []}[name]
+        return [
+            (cause, effect) for cause, effect in product(self.regions, effects) if cause != effect
+        ]
+
+    def mask(self, edges: Iterable[Edge]) -> np.ndarray:
+        """Some edges as a `[cause, effect]` matrix."""
+        return ~allowed_edges(self.columns, edges) & ~np.eye(len(self.columns), dtype=bool)
+
+    def excused(self, forbidden: Iterable[Edge]) -> list[Edge]:
+        """The undeclared edges that stand for something real.
+
+        They are spillover, carried up to the source's ancestors where the direct edge cannot be
+        reported, and both directions between regions that have anatomy as a common cause.
+        """
+        forbidden, declared = set(forbidden), set(self.edges)
+        real = list(permutations(self._confounded & set(self.columns), 2))
+        for source, target in self._spillover:
+            direct = source in self.columns and (source, target) not in forbidden
+            real += product([source] if direct else nx.ancestors(self._graph, source), [target])
+        return [
+            edge
+            for edge in real
+            if {*edge} <= {*self.columns}
+            and not {edge, edge[::-1]} & declared
+            and edge[0] != edge[1]
+        ]
+
+    def _causes(self, effect: str) -> list[str]:
+        unseen = self._graph.subgraph(
+            [effect, *(name for name in self._graph if name not in self.columns)]
+        )
+        reached = {effect, *nx.ancestors(unseen, effect)}
+        return [name for name in self.columns if reached & set(self._graph.succ[name])]

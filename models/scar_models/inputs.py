@@ -1,0 +1,104 @@
+"""Read what users bring to a benchmark: measured volumes, and graphs."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from scar_datasets.atlas.regions import Regions, snake_case
+from scar_datasets.cohort import Cohort
+from scar_datasets.errors import ScarError, suggest
+from scar_datasets.tables import read_table, subject_ids
+
+_CAUSE, _EFFECT = {"source", "cause", "from", "parent"}, {"target", "effect", "to", "child"}
+
+
+def read_volumes(path: Path, cohort: Cohort) -> pd.DataFrame:
+    """A cohort's table, with volumes that were measured from its images.
+
+    The first column names the subject. Others that name a region are read, in mm³ or in ml.
+    """
+    table, regions = read_table(path), Regions(cohort.schema.regions)
+    found = [
+        (regions.find(re.sub(r"(?i)[\s_(\[]+(mm\^?[3³]|ml)[)\]]?$", "", name)), c)
+        for c, name in enumerate(table.header)
+    ]
+    columns = {region: column for region, column in found if region}
+    if not columns or len(columns) < sum(bool(region) for region, _ in found):
+        raise ScarError(
+            f"{path} needs columns named after regions, such as 'left hippocampus', each once."
+        )
+    named = [
+        c
+        for c, name in enumerate(table.header)
+        if snake_case(name) in ("id", "subject", "participant_id", "file", "filename")
+    ]
+    samples = [
+        cohort.lazy(subject)
+        for subject in subject_ids(table, named[0] if named else 0, len(cohort))
+    ]
+    volumes = pd.DataFrame(
+        {region: table.numbers(columns[region]) for region in regions if region in columns}
+    )
+    ratio = np.median(
+        volumes.head(5).sum(axis=1) / [sum(s["volumes"][r] for r in volumes) for s in samples[:5]]
+    )
+    if not (0.3 < ratio < 3 or 300 < ratio < 3000):
+        raise ScarError(
+            f"The volumes in {path} are {ratio:.3g} times the true ml; they should be in mm³ or ml."
+        )
+    variables = pd.DataFrame({"id": s["id"], **s["variables"]} for s in samples)
+    measured = variables.drop(columns=[*regions], errors="ignore").join(
+        volumes / (1000 if ratio > 3 else 1)
+    )
+    return measured.sort_values("id", ignore_index=True)
+
+
+def read_graph(path: Path, names: Sequence[str], regions: Regions | None = None) -> pd.DataFrame:
+    """`[cause, effect]` weights, from a matrix with named columns or a list of `source` and `target`."""
+    table, match = read_table(path), name_matcher(names, regions)
+    graph = pd.DataFrame(0.0, list(names), list(names))
+    header = [snake_case(name) for name in table.header]
+    ends = [[c for c, name in enumerate(header) if name in words] for words in (_CAUSE, _EFFECT)]
+    try:
+        if all(ends):
+            weights = (
+                table.numbers(header.index("weight"))
+                if "weight" in header
+                else np.ones(len(table.rows))
+            )
+            for row, weight in zip(table.rows, weights, strict=True):
+                graph.loc[match(row[ends[0][0]]), match(row[ends[1][0]])] = weight
+            return graph
+        labelled = len(table.rows) != len(header) or not table.header[0]
+        effects = [match(name) for name in table.header[labelled:]]
+        causes = [match(name) for name in table.texts(0)] if labelled else effects
+    except ScarError as error:
+        raise ScarError(
+            f"{path}: {error} Its header names the effects, and its first column the causes."
+        ) from None
+    if len(set(causes)) < len(causes) or len(set(effects)) < len(effects):
+        raise ScarError(f"{path} names a variable twice.")
+    for column, effect in enumerate(effects, labelled):
+        graph.loc[causes, effect] = np.nan_to_num(table.numbers(column, missing=True))
+    return graph
+
+
+def name_matcher(names: Sequence[str], regions: Regions | None = None) -> Callable[[str], str]:
+    """A function from a name as it was typed to the one in `names`."""
+    loose = {snake_case(name): name for name in names}
+
+    def match(typed: str) -> str:
+        name = (
+            typed
+            if typed in names
+            else loose.get(snake_case(typed))
+            or (regions and not typed.isdigit() and regions.find(typed))
+        )
+        if name not in names:
+            raise ScarError(f"There is no variable {typed!r:.60}.{suggest(typed, names)}")
+        return str(name)
+
+    return match

@@ -1,0 +1,64 @@
+"""Write results as JSON, CSV and Markdown tables."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from scar_datasets import markdown
+from scar_datasets.files import atomic
+
+
+def as_markdown(table: pd.DataFrame, digits: int = 3) -> str:
+    """A table without its index. Cells stay text, and a missing one is a dash."""
+
+    def cell(value: Any) -> str:
+        if pd.isna(value):
+            return "-"
+        if isinstance(value, float):
+            return f"{value:.0f}" if abs(value) >= 10**digits else f"{value:.{digits}g}"
+        return markdown.text(value)
+
+    rows = [
+        [*map(cell, table.columns)],
+        ["---"] * table.shape[1],
+        *([*map(cell, row)] for row in table.itertuples(index=False)),
+    ]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    """A cell that a spreadsheet would run as a formula gets an apostrophe in front."""
+
+    def inert(value: Any) -> Any:
+        return (
+            f"'{value}"
+            if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+            else value
+        )
+
+    with atomic(path) as scratch:
+        table.map(inert).rename(columns=inert).to_csv(scratch, index=False)
+
+
+def write_report(folder: Path, tables: Mapping[str, pd.DataFrame], about: Mapping[str, Any]) -> str:
+    """Write each table as CSV, all as `report.json` and `report.md`, and return the Markdown."""
+    records = {
+        name: json.loads(table.to_json(orient="records", double_precision=12))
+        for name, table in tables.items()
+    }
+    text = "\n\n".join(
+        f"## {name.replace('_', ' ').capitalize()}\n\n{as_markdown(table)}"
+        for name, table in tables.items()
+    )
+    for name, table in tables.items():
+        write_csv(table, folder / f"{name}.csv")
+    for name, content in {
+        "report.json": json.dumps({**about, **records}, indent=1),
+        "report.md": text,
+    }.items():
+        with atomic(folder / name) as scratch:
+            scratch.write_text(f"{content}\n", "utf-8")
+    return text

@@ -1,0 +1,178 @@
+"""Measure whether a dataset's label maps obey its graph: the paper's Tables I and II, Figs. 2 and 3."""
+
+import warnings
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from tqdm import tqdm
+
+from scar_datasets.accuracy import counted_volumes
+from scar_datasets.cohort import Cohort
+from scar_datasets.errors import StoreError, require_extra
+from scar_datasets.parallel import run_all
+from scar_datasets.pictures import save, show
+from scar_models.reports import write_csv, write_report
+
+MAX_MODELS = 6
+MIN_SUBJECTS = 8
+
+
+@dataclass(frozen=True)
+class Audit:
+    """One row for each subject: its `variables`, its `baseline`, and the volumes `counted` in its labels."""
+
+    cohort: Cohort
+    variables: pd.DataFrame
+    baseline: pd.DataFrame
+    counted: pd.DataFrame
+
+    @classmethod
+    def measure(cls, cohort: Cohort, *, workers: int | None = 1, progress: bool = False) -> "Audit":
+        results = run_all(
+            partial(_measure, cohort), range(len(cohort)), workers if len(cohort) > 200 else 1
+        )
+        rows = dict(tqdm(results, "Counting", len(cohort), unit="subject", disable=not progress))
+        return cls(
+            cohort, *(pd.DataFrame(rows[n][part] for n in range(len(cohort))) for part in range(3))
+        )
+
+    @property
+    def targets(self) -> list[str]:
+        return [name for name in self.variables if name in self.counted]
+
+    def volume_errors(self) -> pd.DataFrame:
+        """Table I. Non-target error is the change from baseline, as the mean and the sum over free regions."""
+        free = [name for name in self.baseline if name not in self.targets]
+        moved = (self.counted[free] - self.baseline[free]).abs()
+        rows = []
+        for name in self.targets:
+            wanted, error = self.variables[name], (self.counted[name] - self.variables[name]).abs()
+            rows.append(
+                {
+                    "target": name,
+                    "mean_target_ml": wanted.mean(),
+                    "mean_counted_ml": self.counted[name].mean(),
+                    "relative_error_percent": 100 * (error / wanted)[wanted > 0].mean(),
+                    "target_mae_ml": error.mean(),
+                    "non_target_mean_ml": moved.mean(axis=1).mean(),
+                    "non_target_sum_ml": moved.sum(axis=1).mean(),
+                }
+            )
+        return pd.DataFrame(rows)
+
+    @property
+    def edges(self) -> list[tuple[str, str]]:
+        """The first few edges from a reported variable that varies to a region."""
+        edges = [
+            (c, e)
+            for c, e in self.cohort.graph.edges
+            if c in self.variables and e in self.targets and e in self.baseline
+        ]
+        return [(cause, effect) for cause, effect in edges if self.variables[cause].nunique() > 1][
+            :MAX_MODELS
+        ]
+
+    def slopes(self, cause: str, target: str) -> pd.DataFrame:
+        """Table II: `volume ~ cause * region` with a random intercept for each subject.
+
+        The first row is the target's slope in mm³ for each unit of the cause; the others are
+        differences from it.
+        """
+        require_extra("discovery", "statsmodels")
+        from statsmodels.regression.mixed_linear_model import MixedLM
+
+        regions = [target, *(name for name in self.baseline if name != target)]
+        contrasts = np.eye(len(regions))
+        contrasts[:, 0] = 1
+        centred = (self.variables[cause] - self.variables[cause].mean()).to_numpy()
+        design = np.kron(np.column_stack([centred, np.ones(len(centred))]), contrasts)
+        volumes = 1000 * (self.counted[regions] - self.counted[regions].mean()).to_numpy().ravel()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="statsmodels")
+            fit = MixedLM(volumes, design, np.repeat(np.arange(len(centred)), len(regions))).fit(
+                method="powell"
+            )
+        low, high = fit.conf_int()[: len(regions)].T
+        columns = {
+            "slope": fit.fe_params,
+            "standard_error": fit.bse_fe,
+            "p_value": fit.pvalues,
+            "low": low,
+            "high": high,
+        }
+        return pd.DataFrame(
+            {
+                "cause": cause,
+                "target": target,
+                "region": regions,
+                **{k: v[: len(regions)] for k, v in columns.items()},
+            }
+        )
+
+    def write(self, folder: Path) -> str:
+        """Write the tables and figures, and return Table I as Markdown."""
+        edges = self.edges if len(self.variables) >= MIN_SUBJECTS else []
+        write_csv(self.counted.rename_axis("id").reset_index(), folder / "counted.csv")
+        if edges:
+            write_csv(pd.concat(self.slopes(*edge) for edge in edges), folder / "slopes.csv")
+            self._draw_slopes(edges, folder / "volume-against-cause.png")
+        if regions := [name for name in self.targets if name in self.baseline][:MAX_MODELS]:
+            self._draw_differences(regions, folder / "differences.png")
+        about = {
+            "dataset": self.cohort.schema.name,
+            "subjects": len(self.cohort),
+            "resolution": self.cohort.schema.resolution,
+        }
+        return write_report(folder, {"volume_errors": self.volume_errors()}, about)
+
+    def _draw_slopes(self, edges: list[tuple[str, str]], path: Path) -> None:
+        columns = min(len(edges), 3)
+        figure = Figure((4.6 * columns, 4 * -(-len(edges) // columns)), layout="constrained")
+        change = self.counted[self.baseline.columns] - self.baseline
+        for place, (cause, target) in enumerate(edges, 1):
+            axes = figure.add_subplot(-(-len(edges) // columns), columns, place)
+            others = change.drop(columns=target).std().nlargest(3).index
+            for name in [target, *others]:
+                axes.scatter(
+                    self.variables[cause],
+                    change[name],
+                    s=5,
+                    label=name,
+                    zorder=2 + (name == target),
+                )
+            axes.set(xlabel=cause, ylabel="counted volume minus baseline (ml)")
+            axes.legend(fontsize=7, markerscale=2)
+        save(figure, path)
+
+    def _draw_differences(self, regions: list[str], path: Path) -> None:
+        figure = Figure((7.5, 3.4 * len(regions)), layout="constrained")
+        for row, region in zip(
+            figure.subplots(len(regions), 3, squeeze=False), regions, strict=True
+        ):
+            subject = int(np.log(self.variables[region] / self.baseline[region]).abs().argmax())
+            try:
+                before = self.cohort.counterfactual(subject, {region: "baseline"})["image"][0]
+            except StoreError:
+                return
+            after = self.cohort[subject]["image"][0]
+            level = int(np.abs(after - before).sum(axis=(0, 1)).argmax())
+            show(row[0], before[..., level], f"subject {subject} at baseline")
+            show(row[1], after[..., level], f"{region}\nas delivered")
+            show(
+                row[2],
+                (after - before)[..., level],
+                "difference, ±0.3",
+                cmap="RdBu_r",
+                vmin=-0.3,
+                vmax=0.3,
+            )
+        save(figure, path)
+
+
+def _measure(cohort: Cohort, subject: int) -> tuple[int, tuple[dict[str, float], ...]]:
+    sample = cohort.lazy(subject)
+    return subject, (sample["variables"], sample["baseline"], counted_volumes(sample))

@@ -1,0 +1,155 @@
+"""Judge a counterfactual image model against true pairs."""
+
+import math
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from tqdm import trange
+
+from scar_datasets.causal.settings import DEFAULTS
+from scar_datasets.cohort import Cohort, Do
+from scar_datasets.errors import ScarError
+from scar_datasets.sample import LazySample, Sample
+from scar_loaders.views import Slices, Volumes
+from scar_models.scoring.predictions import Predictions, checked_image
+
+Model = Callable[[Sample, dict[str, float]], Any]
+"""Takes `id`, `image`, `affine` and `variables`, and the values to set. Returns the new image."""
+CYCLES = 3
+
+
+def score_counterfactuals(
+    model: Model | str | Path,
+    cohort: Cohort,
+    do: Do | Callable[[Mapping[str, float]], Do],
+    *,
+    view: Slices | None = None,
+    progress: bool = False,
+) -> pd.DataFrame:
+    """Score each subject; a row each for the `model`, and for the anchors `truth` and `input`.
+
+    Args:
+        model: A function, or a folder of its outputs; see `Predictions`.
+        do: The intervention, or a function from a subject's variables to it.
+        view: Fixed `Slices`, for a 2D model.
+
+    Returns:
+        The columns of `compare_images`, and two mean absolute differences from the factual image:
+        `composition`, after `CYCLES` interventions that change nothing, and `reversibility`, after
+        going there and back.
+    """
+    if view and not view.through:
+        raise ScarError("Score on fixed planes: give `Slices` its `through`.")
+    files = None if callable(model) else Predictions(Path(model), len(cohort))
+    windows = view.windows(cohort.schema) if view else [(slice(None),) * 3]
+
+    def read(sample: LazySample) -> Sample:
+        return (view or Volumes()).read(sample, windows)
+
+    rows = []
+    for subject in trange(len(cohort), desc="Scoring", unit="subject", disable=not progress):
+        factual = read(cohort.lazy(subject))
+        setting = do(factual["variables"]) if callable(do) else do
+        true = read(cohort.lazy(subject, setting))
+        names = list(cohort.recipe.model.replacements(setting))
+        back, there = (_values(sample, names) for sample in (factual, true))
+        restored = read(cohort.lazy(subject, back))["image"]
+        outputs = {
+            "model": files.read(subject, factual)
+            if files
+            else _run(model, factual, true, there, back),  # type: ignore[arg-type]
+            "truth": (true["image"], restored, restored),
+            "input": (factual["image"],) * 3,
+        }
+        changed = (
+            sum((factual[key] != true[key]).sum(axis=0) for key in cohort.schema.voxel_shapes) > 0
+        )
+        if view:
+            changed = (
+                (factual["image"] != true["image"])
+                .reshape(len(windows), -1, *changed.shape)
+                .any(axis=1)
+            )
+            changed = changed.repeat(len(cohort.schema.channels), axis=0)
+        for name, (predicted, null, reversed_) in outputs.items():
+            drift = [
+                math.nan if x is None else float(np.abs(x - factual["image"]).mean())
+                for x in (null, reversed_)
+            ]
+            scores = compare_images(factual["image"], true["image"], predicted, changed)
+            rows.append(
+                {
+                    "model": name,
+                    "id": subject,
+                    **scores,
+                    "composition": drift[0],
+                    "reversibility": drift[1],
+                }
+            )
+    return pd.DataFrame(rows)
+
+
+def compare_images(
+    factual: np.ndarray, true: np.ndarray, predicted: np.ndarray, changed: np.ndarray | None = None
+) -> dict[str, float]:
+    """Compare a predicted change with the true one (Stanley et al. 2025).
+
+    Returns:
+        error, error_inside, error_outside: Mean absolute error overall, and within and outside the
+            `changed` voxels, which are by default those where the true image differs.
+        effectiveness: The predicted change projected on the true one, over the latter's length.
+        amplification: The length of the rest, over the same.
+        A measure that needs a change is NaN when there is none.
+
+    >>> scores = compare_images(np.zeros(2), np.array([2.0, 0]), np.array([1.0, 3]))
+    >>> scores["effectiveness"], scores["amplification"], scores["error_outside"]
+    (0.5, 1.5, 3.0)
+    """
+    wanted, made = true - factual, predicted - factual
+    changed = np.broadcast_to(wanted != 0 if changed is None else changed, wanted.shape)
+    error, square = np.abs(predicted - true), float(np.square(wanted).sum(dtype=float))
+    along = float((made * wanted).sum(dtype=float)) / square if square else math.nan
+    return {
+        "error": float(error.mean()),
+        "error_inside": float(error[changed].mean()) if changed.any() else math.nan,
+        "error_outside": float(error[~changed].mean()) if not changed.all() else math.nan,
+        "effectiveness": along,
+        "amplification": math.sqrt(np.square(made - along * wanted).sum(dtype=float) / square)
+        if square
+        else math.nan,
+    }
+
+
+def summarise(scores: pd.DataFrame) -> pd.DataFrame:
+    """The means over subjects."""
+    return scores.drop(columns="id").groupby("model", sort=False).mean().reset_index()
+
+
+def _values(sample: Sample, names: list[str]) -> dict[str, float]:
+    known = DEFAULTS | sample["volumes"] | sample["variables"]
+    if hidden := [name for name in names if name not in known]:
+        raise ScarError(f"{hidden[0]!r} is hidden, so a model cannot be asked to set it.")
+    return {name: known[name] for name in names}
+
+
+def _run(
+    model: Model, factual: Sample, true: Sample, there: dict[str, float], back: dict[str, float]
+) -> tuple[np.ndarray, ...]:
+    def call(image: np.ndarray, world: Sample, do: dict[str, float]) -> np.ndarray:
+        shown = {
+            "id": world["id"],
+            "image": image.copy(),
+            "affine": world["affine"],
+            "variables": dict(world["variables"]),
+        }
+        return checked_image(
+            model(shown, dict(do)), image.shape, f"The model's image of subject {world['id']}"
+        )
+
+    predicted, null = call(factual["image"], factual, there), factual["image"]
+    for _ in range(CYCLES):
+        null = call(null, factual, back)
+    return predicted, null, call(predicted, true, back)

@@ -1,0 +1,70 @@
+"""Judge estimated causal effects against the true ones."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from scar_datasets.atlas.regions import Regions
+from scar_datasets.cohort import Cohort, Do
+from scar_datasets.errors import ScarError
+from scar_datasets.tables import read_table, subject_ids
+from scar_models.inputs import name_matcher
+
+
+def score_effects(
+    estimates: pd.DataFrame | pd.Series | Mapping[str, float] | str | Path,
+    cohort: Cohort,
+    do: Do,
+    control: Do | None = None,
+) -> pd.DataFrame:
+    """One row for each outcome: the true and estimated average effects, their difference, and PEHE.
+
+    Args:
+        estimates: A column for each outcome, and either a row for each subject with its `id`, or one
+            row of average effects; as a table or a CSV file. PEHE, the root mean squared error of
+            the individual effects, needs the former.
+    """
+    if isinstance(estimates, str | Path):
+        estimates = _read(Path(estimates), len(cohort))
+    table = estimates if isinstance(estimates, pd.DataFrame) else pd.DataFrame([dict(estimates)])
+    table = table.set_index("id") if "id" in table else table
+    individual = table.index.name == "id"
+    if individual and sorted(table.index) != list(range(len(cohort))):
+        raise ScarError(
+            f"The estimates need one row for each of the subjects 0 to {len(cohort) - 1}."
+        )
+    if not individual and len(table) != 1:
+        raise ScarError("The estimates need a column `id`, or else one row of average effects.")
+    match = name_matcher(
+        [*cohort.schema.variables, *cohort.schema.regions], Regions(cohort.schema.regions)
+    )
+    table = table.rename(columns=lambda name: match(str(name)))
+    if not np.isfinite(table.to_numpy(float)).all():
+        raise ScarError("Some estimates are missing.")
+    truth = cohort.effects(do, control)
+    return pd.DataFrame(
+        {
+            "outcome": name,
+            "true_average": truth[name].mean(),
+            "estimated_average": column.mean(),
+            "error": column.mean() - truth[name].mean(),
+            "pehe": math.sqrt(((column - truth[name]) ** 2).mean()) if individual else math.nan,
+        }
+        for name, column in table.items()
+    )
+
+
+def _read(path: Path, size: int) -> pd.DataFrame:
+    table = read_table(path)
+    return pd.DataFrame(
+        {
+            "id" if name.lower() == "id" else name: subject_ids(table, c, size)
+            if name.lower() == "id"
+            else table.numbers(c)
+            for c, name in enumerate(table.header)
+            if name
+        }
+    )

@@ -1,0 +1,84 @@
+"""A folder of a counterfactual model's outputs."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from scar_datasets.atlas.images import read_volume
+from scar_datasets.errors import ScarError
+from scar_datasets.sample import Sample
+from scar_datasets.tables import subject_id
+
+
+class Predictions:
+    """One image for each subject, named by its id: `7.npy`, or `sub-00007_T1w.nii.gz`.
+
+    An `.npy` file is shaped like the sample's image; a NIfTI file has the channels last, in any
+    orientation. The optional folders `null` and `reversed` hold the images for composition and
+    reversibility.
+    """
+
+    def __init__(self, folder: Path, size: int) -> None:
+        self._files = [self._list(folder, size)]
+        self._files += [
+            self._list(folder / name, size) if (folder / name).is_dir() else {}
+            for name in ("null", "reversed")
+        ]
+
+    def read(self, subject: int, factual: Sample) -> tuple[Any, ...]:
+        return tuple(
+            _read_image(files[subject], factual) if files else None for files in self._files
+        )
+
+    @staticmethod
+    def _list(folder: Path, size: int) -> dict[int, Path]:
+        if not folder.is_dir():
+            raise ScarError(f"{folder} is not a folder of predictions.")
+        files: dict[int, Path] = {}
+        for path in sorted(folder.glob("[!.]*")):
+            subject = (
+                subject_id(path.name)
+                if path.name.lower().endswith((".npy", ".nii", ".nii.gz"))
+                else None
+            )
+            if subject is not None and files.setdefault(subject, path) != path:
+                raise ScarError(
+                    f"{files[subject]} and {path} are both predictions for subject {subject}."
+                )
+        if (
+            absent := next((subject for subject in range(size) if subject not in files), None)
+        ) is not None:
+            raise ScarError(
+                f"{folder / f'{absent}.npy'} or {absent}.nii.gz is missing. All {size} subjects are scored; "
+                "choose fewer with --size."
+            )
+        return files
+
+
+def checked_image(image: Any, shape: tuple[int, ...], what: object) -> np.ndarray:
+    """An array or tensor as float32 of the given shape; a single channel's axis may be left out."""
+    array = np.asarray(image.detach().cpu().float() if hasattr(image, "detach") else image)
+    if array.shape != shape and (1, *array.shape) != shape:
+        raise ScarError(f"{what} has the shape {array.shape}, but should have {shape}.")
+    if array.dtype.kind != "f" or not np.isfinite(array).all():
+        raise ScarError(f"{what} should hold finite floating-point numbers on the dataset's scale.")
+    return array.astype(np.float32).reshape(shape)
+
+
+def _read_image(path: Path, factual: Sample) -> np.ndarray:
+    shape = factual["image"].shape
+    if path.suffix.lower() == ".npy":
+        try:
+            return checked_image(np.load(path, mmap_mode="r"), shape, path)
+        except (OSError, EOFError, ValueError) as error:
+            raise ScarError(
+                str(error) if isinstance(error, ScarError) else f"Cannot read {path}: {error}"
+            ) from error
+    volume = read_volume(path, channels=True, allow_empty=True, allow_nan=False)
+    image = checked_image(
+        np.moveaxis(volume.voxels, 3, 0) if volume.voxels.ndim == 4 else volume.voxels, shape, path
+    )
+    if not np.allclose(volume.affine, factual["affine"], atol=0.01):
+        raise ScarError(f"{path} is misaligned: its affine is not the dataset's.")
+    return image

@@ -1,0 +1,221 @@
+"""The training loop that all models share: CPU or CUDA, `torchrun`, logging, validation, resuming."""
+
+import json
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate.utils import send_to_device
+from filelock import FileLock, Timeout
+from torch import nn
+from tqdm import tqdm
+
+from scar_datasets.errors import ScarError
+from scar_models import checkpoints
+
+STATE_FILE = "state.safetensors"
+LOG_FILE = "log.jsonl"
+LOG_EVERY = 20
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to optimise: AdamW, with a short warm-up and then polynomial decay."""
+
+    steps: int
+    learning_rate: float
+    weight_decay: float = 1e-2
+    precision: str = "auto"
+    """`bf16`, `fp16` or `no`; `auto` is mixed precision on CUDA alone."""
+    seed: int = 0
+    save_every: int = 200
+
+    def rate(self, step: int) -> float:
+        warm_up = min((step + 1) / min(50, self.steps / 10 + 1), 1)
+        return self.learning_rate * warm_up * (1 - step / self.steps) ** 0.9
+
+
+class Batches(Protocol):
+    """A source of batches that can be passed over many times, and resumed."""
+
+    def __iter__(self) -> Iterator[Any]: ...
+
+    def state_dict(self) -> dict[str, int]: ...
+
+    def load_state_dict(self, state: Mapping[str, int]) -> None: ...
+
+
+def start(plan: Plan) -> Accelerator:
+    """Choose the device, join the other processes if there are any, and seed the weights."""
+    cuda = torch.cuda.is_available()
+    mixed = "bf16" if cuda and torch.cuda.is_bf16_supported() else "fp16" if cuda else "no"
+    torch.manual_seed(plan.seed)
+    torch.set_flush_denormal(True)
+    return Accelerator(
+        cpu=not cuda,
+        mixed_precision=mixed if plan.precision == "auto" else plan.precision,
+        kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True)],
+    )
+
+
+def fit(
+    accelerator: Accelerator,
+    objective: nn.Module,
+    batches: Batches,
+    plan: Plan,
+    folder: Path,
+    *,
+    settings: Mapping[str, Any],
+    export: Callable[[Path], None],
+    validate: Callable[[], Mapping[str, float]] | None = None,
+) -> None:
+    """Minimise the sum of the losses that `objective(batch, progress)` returns by name.
+
+    `folder` gets the model that `export` writes, a log, and the state that a second call with the
+    same `plan` and `settings` resumes from.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(folder / f".lock{accelerator.process_index}", timeout=0):
+            _Run(accelerator, objective, batches, plan, folder, settings).finish(export, validate)
+    except Timeout:
+        raise ScarError(f"Another process is training in {folder}.") from None
+
+
+class _Run:
+    def __init__(
+        self,
+        accelerator: Accelerator,
+        objective: nn.Module,
+        batches: Batches,
+        plan: Plan,
+        folder: Path,
+        settings: Mapping[str, Any],
+    ) -> None:
+        self.accelerator, self.objective, self.batches = accelerator, objective, batches
+        self.plan, self.folder, self.step = plan, folder, 0
+        self.settings = json.loads(json.dumps({**settings, **asdict(plan), "save_every": None}))
+        objective.to(accelerator.device)
+        self.optimiser = torch.optim.AdamW(
+            objective.parameters(), weight_decay=plan.weight_decay, fused=True
+        )
+        if (folder / STATE_FILE).exists():
+            self._resume()
+        elif (folder / checkpoints.MODEL_FILE).exists():
+            raise ScarError(f"{folder} already holds a model. Choose another folder.")
+
+    def finish(
+        self, export: Callable[[Path], None], validate: Callable[[], Mapping[str, float]] | None
+    ) -> None:
+        accelerator, plan = self.accelerator, self.plan
+        objective, optimiser = accelerator.prepare(self.objective, self.optimiser)
+        stream, totals = self._stream(), _Totals()
+        silent = not accelerator.is_main_process
+        for step in tqdm(
+            range(self.step, plan.steps),
+            "Training",
+            plan.steps,
+            initial=self.step,
+            disable=silent,
+            mininterval=1,
+        ):
+            began = time.perf_counter()
+            batch = send_to_device(next(stream), accelerator.device)
+            waited = time.perf_counter() - began
+            torch.manual_seed(hash((plan.seed, step, accelerator.process_index)))
+            losses = objective.train()(batch, step / plan.steps)
+            total = sum(losses.values())
+            if not torch.isfinite(total):
+                raise ScarError(
+                    f"The loss became {float(total)} at step {step}; lower the learning rate."
+                )
+            optimiser.param_groups[0]["lr"] = plan.rate(step)
+            accelerator.backward(total)
+            accelerator.clip_grad_norm_(objective.parameters(), 2)
+            optimiser.step()
+            optimiser.zero_grad()
+            self.step = step + 1
+            totals.add(
+                {
+                    **{k: v.item() for k, v in losses.items()},
+                    "waiting": waited,
+                    "seconds": time.perf_counter() - began,
+                }
+            )
+            saving = self.step % plan.save_every == 0 or self.step == plan.steps
+            if not silent and (saving or self.step % LOG_EVERY == 0):
+                with torch.no_grad():
+                    self.objective.eval()
+                    self._log(totals.take() | dict(validate() if validate and saving else {}))
+            if not silent and saving:
+                self._save()
+                export(self.folder / checkpoints.MODEL_FILE)
+        if not silent:
+            export(self.folder / checkpoints.MODEL_FILE)
+        accelerator.wait_for_everyone()
+
+    def _stream(self) -> Iterator[Any]:
+        while True:
+            yield from self.batches
+
+    def _log(self, row: Mapping[str, float]) -> None:
+        with (self.folder / LOG_FILE).open("a") as log:
+            print(
+                json.dumps({"step": self.step, **{k: round(v, 5) for k, v in row.items()}}),
+                file=log,
+            )
+
+    def _save(self) -> None:
+        tensors = {f"model/{name}": value for name, value in self.objective.state_dict().items()}
+        for index, state in self.optimiser.state_dict()["state"].items():
+            tensors |= {f"{index}/{name}": value for name, value in state.items()}
+        header = {
+            "settings": self.settings,
+            "step": self.step,
+            "batches": self.batches.state_dict(),
+        }
+        checkpoints.save(self.folder / STATE_FILE, "training state", header, tensors)
+
+    def _resume(self) -> None:
+        header, tensors = checkpoints.load(self.folder / STATE_FILE, "training state")
+        for name, value in self.settings.items():
+            if header["settings"].get(name) != value:
+                raise ScarError(
+                    f"{self.folder} holds a run with {name} = {header['settings'].get(name)!r:.80}, "
+                    f"not {value!r:.80}. Choose another folder."
+                )
+        groups: dict[str, dict[str, torch.Tensor]] = {}
+        for key, tensor in tensors.items():
+            group, _, name = key.partition("/")
+            groups.setdefault(group, {})[name] = tensor
+        self.objective.load_state_dict(groups.pop("model"))
+        parameters = self.optimiser.param_groups[0]["params"]
+        state = {
+            int(index): {
+                k: torch.empty_like(parameters[int(index)]).copy_(v) if v.ndim else v
+                for k, v in values.items()
+            }
+            for index, values in groups.items()
+        }
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state})
+        self.batches.load_state_dict(header["batches"])
+        self.step = header["step"]
+
+
+class _Totals:
+    """Running means of the numbers that are logged."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, list[float]] = {}
+
+    def add(self, row: Mapping[str, float]) -> None:
+        for name, value in row.items():
+            self._values.setdefault(name, []).append(value)
+
+    def take(self) -> dict[str, float]:
+        values, self._values = self._values, {}
+        return {name: sum(series) / len(series) for name, series in values.items()}

@@ -1,0 +1,48 @@
+"""Run independent jobs in this process, on its cores, or on a Dask cluster."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import TypeVar
+
+import joblib
+
+from scar_datasets.errors import ScarError, require_extra
+
+_Job, _Result = TypeVar("_Job"), TypeVar("_Result")
+JOBS_IN_FLIGHT = 4096
+
+
+def run_all(
+    function: Callable[[_Job], _Result],
+    jobs: Iterable[_Job],
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> Iterator[_Result]:
+    """Yield each job's result as it ends. By default there is one process for each core."""
+    if scheduler:
+        return _on_cluster(function, iter(jobs), scheduler)
+    run = joblib.Parallel(
+        workers or -1, return_as="generator_unordered", batch_size=1, max_nbytes=None
+    )
+    return run(map(joblib.delayed(function), jobs))
+
+
+def _on_cluster(
+    function: Callable[[_Job], _Result], jobs: Iterator[_Job], address: str
+) -> Iterator[_Result]:
+    """Dask runs a dead worker's jobs again elsewhere."""
+    require_extra("cluster", "distributed")
+    import distributed
+
+    try:
+        client = distributed.Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ScarError(f"Cannot reach a Dask scheduler at {address}: {error}") from error
+    with client:
+        running = distributed.as_completed(loop=client.loop)
+        for job in islice(jobs, JOBS_IN_FLIGHT):
+            running.add(client.submit(function, job, pure=False))
+        for future in running:
+            yield future.result()
+            for job in islice(jobs, 1):
+                running.add(client.submit(function, job, pure=False))

@@ -1,0 +1,58 @@
+"""Mass effect: a growing tumor pushes the brain aside, inside a skull that does not move.
+
+The velocity is that of a source of radius `R` at `c`, which swells tissue evenly inside `R` and is
+free of divergence far outside it:
+
+    v(p) = strength / 3 * (p - c) / (1 + (|p - c| / R)^4)^(3/4)
+
+It fades towards the brain's surface, and the ventricles give way more than tissue does.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+from scipy import ndimage
+
+from scar_datasets.atlas.atlas import NODE_SPACING, Atlas
+from scar_datasets.errors import UnreachableError
+from scar_datasets.render.anatomy import Anatomy
+from scar_datasets.render.fields import Field
+from scar_datasets.render.jit import f32
+from scar_datasets.render.tissue import describe_tissue
+
+SWOLLEN_SHARE = 0.6
+"""The share of a lesion's volume that swells."""
+
+
+def mass_effect(atlas: Atlas, centre: np.ndarray, volume: float, strength: float) -> Field:
+    """The shift that takes a point back to where its tissue lay before a tumor of `volume` ml."""
+    nodes, window, give = _skull(atlas)
+    radius = np.cbrt(SWOLLEN_SHARE * template_volume(atlas, volume) * 3 / (4 * np.pi))
+    offset = nodes - f32(centre)[:, None, None, None]
+    square = np.square(offset).sum(axis=0)
+    root = np.sqrt(np.sqrt(1 + np.square(square / f32(radius**2))))
+    speed = f32(strength / 3) / (root * root * root)
+    velocity = (offset + give * np.sqrt(square)) * (speed * window)
+    deformed = Anatomy.from_velocity(atlas, -velocity, np.ones(3))
+    if deformed.least_jacobian() <= 0:
+        raise UnreachableError(f"tumor.mass_effect of {strength:g} would fold the brain.")
+    return Field.of(deformed.nodes - nodes, atlas.origin, NODE_SPACING)
+
+
+def template_volume(atlas: Atlas, ml: float) -> float:
+    """The mm³ of the template that are `ml` in the mean head."""
+    return float(1000 * ml / np.exp(atlas.log_scales[0].sum()))
+
+
+@lru_cache(maxsize=4)
+def _skull(atlas: Atlas) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The nodes, how freely each can move, and a field that points into the ventricles."""
+    shape = atlas.velocities.shape[2:]
+    nodes = f32(np.indices(shape) * NODE_SPACING + atlas.origin[:, None, None, None])
+    depth, to_ventricle, _ = (
+        describe_tissue(atlas).distances.at(nodes.reshape(3, -1)).reshape(3, *shape)
+    )
+    inside = np.clip((depth - 4) / 18, 0, 1)
+    window = np.minimum(ndimage.gaussian_filter(inside, 1), inside**2 * (3 - 2 * inside))
+    give = np.stack(np.gradient(ndimage.gaussian_filter(f32(to_ventricle < 2), 1.2)))
+    return nodes, window, f32(0.6 * give / max(np.abs(give).max(), 1e-6))

@@ -1,0 +1,146 @@
+"""The dataset card: the README of a stored dataset, which also tells stock `datasets` its configs."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from huggingface_hub import DatasetCard, DatasetCardData
+
+from scar_datasets import markdown
+from scar_datasets.accuracy import counted_volumes
+from scar_datasets.atlas.regions import snake_case
+from scar_datasets.cohort import Cohort
+from scar_datasets.preview import draw_preview
+from scar_datasets.store.manifest import CARD, FOLDERS, Manifest
+from scar_datasets.store.staging import write
+
+TEMPLATE = Path(__file__).with_name("card.md.jinja")
+PREVIEW, NOTICE = "preview.png", "NOTICE.txt"
+MEASURED_SUBJECTS = 8
+_SIZES = ("n<1K", "1K<n<10K", "10K<n<100K", "100K<n<1M", "1M<n<10M", "10M<n<100M")
+
+
+def write_card(folder: Path, manifest: Manifest, cohort: Cohort) -> list[Path]:
+    """Write the card, its picture, and the atlas's credits."""
+    draw_preview(cohort, folder / PREVIEW)
+    write(folder / CARD, render_card(manifest, cohort).encode())
+    write(
+        folder / NOTICE, (cohort.recipe.atlas.credits or "The atlas names no credits.\n").encode()
+    )
+    return [folder / name for name in (CARD, PREVIEW, NOTICE)]
+
+
+def render_card(manifest: Manifest, cohort: Cohort) -> str:
+    schema, recipe = manifest.schema, cohort.recipe
+    bundled = recipe.atlas_source == "default"
+    data = DatasetCardData(
+        license="cc-by-sa-3.0" if bundled else "other",
+        pretty_name=f"SCAR {schema.name}",
+        size_categories=[
+            _SIZES[min(max(len(str(sum(manifest.splits.values()))) - 3, 0), len(_SIZES) - 1)]
+        ],
+        task_categories=["image-segmentation"],
+        tags=["causality", "counterfactuals", "medical", "mri", "synthetic"],
+        **_configs(manifest),
+    )
+    dag = json.loads(schema.dag)
+    parents: dict[str, list[str]] = {}
+    for edge in dag["edges"]:
+        parents.setdefault(edge["target"], []).append(edge["source"])
+    spillover: dict[str, list[str]] = {}
+    for edge in dag["spillover"]:
+        spillover.setdefault(edge["source"], []).append(edge["target"])
+    equations = (
+        f"{name}: {variable.equation.text}"
+        + ("  # hidden" if name in recipe.hidden else "")
+        + ("  # set by do()" if name in manifest.do else "")
+        for name, variable in recipe.model.items()
+    )
+    card = DatasetCard.from_template(
+        data,
+        str(TEMPLATE),
+        title=markdown.text(schema.name),
+        summary=markdown.text(schema.description),
+        folder=re.sub(r"[^a-z0-9_]", "", snake_case(schema.name)) or "dataset",
+        split=next(iter(manifest.splits)),
+        manifest=manifest,
+        schema=schema,
+        bundled=bundled,
+        equations=markdown.block("\n".join(equations), "yaml"),
+        parents={name: parents[name] for name in recipe.model if name in parents},
+        shaping=[
+            *dict.fromkeys(
+                p for name, found in parents.items() if name not in recipe.model for p in found
+            )
+        ],
+        spillover=spillover,
+        latent=[cause["id"] for cause in dag["latent"]],
+        accuracy=_accuracy(cohort),
+        measured=min(len(cohort), MEASURED_SUBJECTS),
+    )
+    return f"{str(card).strip()}\n"
+
+
+def card_for_hub(card: str, repo_id: str) -> str:
+    """Point a card's snippets at its repository."""
+    card = re.sub(r'(?m)^path = "\./\w+".*$', lambda _: f"path = {json.dumps(repo_id)}", card)
+    return re.sub(
+        r'(?m)^source = "\./\w+".*$',
+        lambda _: f"source = {json.dumps(f'hf://datasets/{repo_id}')}",
+        card,
+    )
+
+
+def card_for_subset(card: str, manifest: Manifest) -> str:
+    """List only the splits and configs that a partial download has."""
+    parsed = DatasetCard(card, ignore_metadata_errors=True)
+    for key, value in _configs(manifest).items():
+        parsed.data[key] = value
+    return str(parsed)
+
+
+def _configs(manifest: Manifest) -> dict[str, Any]:
+    """The digest in each description keeps `datasets` from serving another folder's cached rows."""
+    names = (
+        {"default": "parquet", "tabular": "tabular"}
+        if "parquet" in manifest.formats
+        else {"tabular": "tabular"}
+    )
+    return {
+        "configs": [
+            {
+                "config_name": name,
+                "default": name == next(iter(names)),
+                "data_files": [
+                    {"split": split, "path": f"{FOLDERS[form]}/{split}/*.parquet"}
+                    for split in manifest.splits
+                ],
+            }
+            for name, form in names.items()
+        ],
+        "dataset_info": [
+            {
+                "config_name": name,
+                "description": f"Content digest {manifest.digest or 'unknown until it is generated'}",
+                "splits": [
+                    {"name": split, "num_examples": size} for split, size in manifest.splits.items()
+                ],
+            }
+            for name in names
+        ],
+    }
+
+
+def _accuracy(cohort: Cohort) -> dict[str, float]:
+    """The mean error, in percent, of each volume that has an equation, counted at 1 mm."""
+    fine = Cohort(
+        cohort.recipe, cohort.split, size=min(len(cohort), MEASURED_SUBJECTS), seed=cohort.seed
+    )
+    errors: dict[str, list[float]] = {}
+    for sample in map(fine.lazy, range(len(fine))):
+        for name, counted in counted_volumes(sample).items():
+            if wanted := sample["variables"].get(name):
+                errors.setdefault(name, []).append(100 * abs(counted / wanted - 1))
+    return {name: float(np.mean(values)) for name, values in errors.items()}

@@ -1,0 +1,91 @@
+"""Read the files of a stored dataset, from a folder or from one commit on the Hub."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from tqdm import tqdm
+
+from scar_datasets.errors import StoreError
+from scar_datasets.store.manifest import MANIFEST, MAX_BYTES, Manifest
+
+STAGING = ".unfinished"
+
+
+class Files(Protocol):
+    def manifest(self) -> Manifest: ...
+
+    def read(self, path: str, size: int, start: int, stop: int) -> bytes:
+        """Some bytes of a file that should be `size` long."""
+
+    def local(self, path: str) -> Path:
+        """The file on this machine."""
+
+
+@dataclass(frozen=True)
+class LocalFiles:
+    root: Path
+
+    def __str__(self) -> str:
+        return str(self.root)
+
+    def manifest(self) -> Manifest:
+        if not (self.root / MANIFEST).is_file():
+            if (self.root / STAGING).exists():
+                raise StoreError(
+                    f"{self} is unfinished. Run the command that wrote it again to resume."
+                )
+            raise StoreError(f"{self} is not a generated dataset: it has no {MANIFEST}.")
+        with (self.root / MANIFEST).open("rb") as file:
+            return Manifest.from_bytes(
+                file.read(min((self.root / MANIFEST).stat().st_size, MAX_BYTES)), self
+            )
+
+    def read(self, path: str, size: int, start: int, stop: int) -> bytes:
+        with self.local(path).open("rb") as file:
+            if (found := file.seek(0, 2)) != size:
+                raise StoreError(f"{self}/{path} is damaged: it has {found} bytes, not {size}.")
+            file.seek(start)
+            return file.read(stop - start)
+
+    def local(self, path: str) -> Path:
+        if not (self.root / path).is_file():
+            raise StoreError(f"{self}/{path} is missing.")
+        return self.root / path
+
+    def verify(self, *, ignore: tuple[str, ...] = (), progress: bool = False) -> Manifest:
+        """Check every file against the manifest, and that no other lies among the data."""
+        manifest, problems = self.manifest(), []
+        for path, checksum in tqdm(
+            manifest.files.items(), "Verifying", unit="file", disable=not progress
+        ):
+            if path not in ignore and not checksum.matches(self.root / path):
+                problems.append(
+                    f"{path} is {'changed or damaged' if (self.root / path).exists() else 'missing'}"
+                )
+        for unit in manifest.units:
+            extra = (
+                file.relative_to(self.root).as_posix()
+                for file in (self.root / unit).glob("*.parquet")
+            )
+            problems += [
+                f"{path} is not in the manifest" for path in extra if path not in manifest.files
+            ]
+        if problems:
+            more = f"; and {len(problems) - 10} more" if len(problems) > 10 else ""
+            raise StoreError(f"In {self}, {'; '.join(problems[:10])}{more}.")
+        return manifest
+
+
+def open_files(source: str | Path) -> Files:
+    """Open a folder, or `hf://datasets/OWNER/NAME`, optionally with `@REVISION`."""
+    if not (isinstance(source, str) and source.startswith("hf://")):
+        return LocalFiles(Path(source).expanduser().resolve())
+    if not (parts := re.fullmatch(r"hf://datasets/([^/@]+/[^/@]+)(?:@(.+?))?/?", source)):
+        raise StoreError(
+            f"{source!r} should be hf://datasets/OWNER/NAME, optionally with @REVISION."
+        )
+    from scar_datasets.store.hub import HubFiles
+
+    return HubFiles.pin(parts[1], parts[2])

@@ -1,0 +1,120 @@
+"""The manifest: what a stored dataset is, and a checksum for each of its files."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from scar_datasets.errors import StoreError, suggest
+from scar_datasets.files import sha256
+from scar_datasets.sample import Schema
+
+FORMAT_VERSION = 1
+MANIFEST, CARD, RECIPE, ATLAS = "manifest.json", "README.md", "recipe.yaml", "atlas.npz"
+MAX_BYTES = 2**29
+FOLDERS = {"tabular": "tabular", "parquet": "data", "zarr": "zarr", "nifti": "nifti"}
+"""Each format's folder, which has one folder for each split. `tabular` is always written."""
+_SAFE_PATH = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)
+
+
+class Checksum(NamedTuple):
+    size: int
+    sha256: str
+
+    @classmethod
+    def of(cls, content: Path | bytes) -> "Checksum":
+        if isinstance(content, bytes):
+            return cls(len(content), hashlib.sha256(content).hexdigest())
+        return cls(content.stat().st_size, sha256(content))
+
+    def matches(self, path: Path) -> bool:
+        return path.is_file() and path.stat().st_size == self.size and sha256(path) == self.sha256
+
+
+@dataclass(frozen=True)
+class Manifest:
+    schema: Schema
+    splits: dict[str, int]
+    formats: list[str]
+    shard_size: int
+    seed: int
+    spread: float
+    do: dict[str, str]
+    render_version: int
+    atlas_digest: str
+    renderable: bool
+    """False if the recipe has Python callables, which are not stored."""
+    digest: str
+    """Names the data. A partial download keeps the digest of the whole."""
+    files: dict[str, Checksum]
+
+    def to_bytes(self) -> bytes:
+        content = {"format_version": FORMAT_VERSION, **asdict(self)}
+        content["files"] = {path: self.files[path]._asdict() for path in sorted(self.files)}
+        return json.dumps(
+            content | {"checksum": digest_of(content)}, separators=(",", ":")
+        ).encode()
+
+    @classmethod
+    def from_bytes(cls, data: bytes, where: object) -> "Manifest":
+        try:
+            content = json.loads(data)
+            if content["format_version"] != FORMAT_VERSION:
+                raise ValueError(
+                    f"its format {content['format_version']} needs a newer scar-datasets"
+                )
+            for path in content["files"]:
+                if not _SAFE_PATH.fullmatch(path):
+                    raise ValueError(f"it lists the path {path!r}, which may leave the folder")
+            if not all(re.fullmatch(r"\w+", name) for name in content["splits"]):
+                raise ValueError("it names a split that may leave the folder")
+            if content.pop("checksum") != digest_of(content):
+                raise ValueError("it does not match its own checksum")
+            del content["format_version"]
+            files = {path: Checksum(**entry) for path, entry in content["files"].items()}
+            return cls(**content | {"schema": Schema(**content["schema"]), "files": files})
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            raise StoreError(f"The manifest of {where} is unusable: {error}") from error
+
+    def subset(self, splits: Iterable[str], formats: Iterable[str]) -> "Manifest":
+        """The manifest of some splits in some formats."""
+        splits, formats = set(splits), {"tabular", *formats}
+        part = replace(
+            self,
+            splits={name: size for name, size in self.splits.items() if name in splits},
+            formats=[name for name in self.formats if name in formats],
+        )
+        units = set(part.units)
+        return replace(
+            part, files={p: c for p, c in self.files.items() if "/" not in p or unit_of(p) in units}
+        )
+
+    def with_file(self, path: str, content: bytes) -> "Manifest":
+        return replace(self, files=self.files | {path: Checksum.of(content)})
+
+    @property
+    def units(self) -> list[str]:
+        """The folders that each hold one split in one format."""
+        return [f"{FOLDERS[name]}/{split}" for name in self.formats for split in self.splits]
+
+
+def parse_formats(formats: str | Sequence[str]) -> list[str]:
+    """Check the names of formats, which may be one string with commas, and add `tabular`."""
+    names = formats.replace(",", " ").split() if isinstance(formats, str) else formats
+    wanted = {"tabular", *(name.lower() for name in names)}
+    for name in wanted - FOLDERS.keys():
+        raise StoreError(
+            f"There is no format {name!r}, only {', '.join(FOLDERS)}.{suggest(name, FOLDERS)}"
+        )
+    return [name for name in FOLDERS if name in wanted]
+
+
+def unit_of(path: str) -> str:
+    return "/".join(path.split("/")[:2])
+
+
+def digest_of(content: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,118 @@
+"""Read the subjects of a stored dataset."""
+
+import copy
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from scar_datasets.causal.recipe import Recipe
+from scar_datasets.causal.yaml_text import parse_yaml
+from scar_datasets.errors import StoreError
+from scar_datasets.render.grid import Window
+from scar_datasets.render.scene import RENDER_VERSION
+from scar_datasets.sample import LazySample
+from scar_datasets.store import parquet_format
+from scar_datasets.store.files import open_files
+from scar_datasets.store.manifest import ATLAS, RECIPE, Checksum
+from scar_datasets.store.zarr_format import ZarrReader
+
+CACHED_TABLES = 16
+
+
+class StoredDataset:
+    """A generated folder, or one commit of its repository on the Hub."""
+
+    def __init__(self, source: str | Path) -> None:
+        self.files = open_files(source)
+        self.manifest = self.files.manifest()
+        self.splits = self.manifest.splits
+        self._readers: dict[str, ZarrReader] = {}
+        self._tables: dict[str, list[dict[str, Any]]] = {}
+        self._parquet = "", b""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_readers": {}, "_tables": {}, "_parquet": ("", b"")}
+
+    def sample(self, split: str, subject: int) -> LazySample:
+        return _StoredSample(self, split, subject)
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        """The recipe, if this installation renders the very brains that are stored."""
+        manifest, refusal = (
+            self.manifest,
+            f"New subjects or counterfactuals of {self.files} cannot be rendered",
+        )
+        if not manifest.renderable:
+            raise StoreError(f"{refusal}: its recipe has Python callables, which are not stored.")
+        if manifest.render_version != RENDER_VERSION:
+            raise StoreError(
+                f"{refusal}: it was made by render version {manifest.render_version}, and this is {RENDER_VERSION}."
+            )
+        content = parse_yaml(self.read(RECIPE))
+        atlas = str(self.files.local(ATLAS)) if ATLAS in manifest.files else "default"
+        recipe = Recipe(**content | {"anatomy": content["anatomy"] | {"atlas": atlas}})
+        if recipe.atlas.digest != manifest.atlas_digest:
+            raise StoreError(
+                f"{refusal}: its atlas differs from the one here, so they would be other brains."
+            )
+        return recipe.do(manifest.do)
+
+    def read(self, path: str) -> bytes:
+        """A whole file, verified."""
+        if path not in self.manifest.files:
+            raise StoreError(f"The manifest of {self.files} lacks {path}.")
+        expected = self.manifest.files[path]
+        content = self.files.read(path, expected.size, 0, expected.size)
+        if Checksum.of(content) != expected:
+            raise StoreError(f"{self.files}/{path} is damaged: its checksum is not the manifest's.")
+        return content
+
+    def numbers(self, split: str, subject: int) -> dict[str, dict[str, float]]:
+        index, row = divmod(subject, parquet_format.TABULAR_ROWS)
+        path = f"tabular/{split}/{parquet_format.file_name(index)}"
+        if (table := self._tables.get(path)) is None:
+            if len(self._tables) >= CACHED_TABLES:
+                self._tables = {}
+            table = self._tables[path] = parquet_format.read_table(self.read(path))
+        return copy.deepcopy(table[row])
+
+    def voxels(self, split: str, subject: int, key: str) -> np.ndarray:
+        """One `[C, X, Y, Z]` array as it is stored."""
+        if "zarr" in self.manifest.formats:
+            if split not in self._readers:
+                self._readers[split] = ZarrReader(self.files, self.manifest, self.read, split)
+            return self._readers[split].read(key, subject)
+        if "parquet" not in self.manifest.formats:
+            raise StoreError(
+                f"{self.files} holds no voxels in zarr or parquet. Its table can be read."
+            )
+        shard, row = divmod(subject, self.manifest.shard_size)
+        path, (cached, content) = f"data/{split}/{parquet_format.file_name(shard)}", self._parquet
+        if cached != path:
+            self._parquet = path, (content := self.read(path))
+        return parquet_format.read_voxels(content, row, key, self.manifest.schema.voxel_shapes[key])
+
+
+class _StoredSample(LazySample):
+    def __init__(self, dataset: StoredDataset, split: str, subject: int) -> None:
+        super().__init__(dataset.manifest.schema, subject)
+        self._dataset, self._split = dataset, split
+
+    @cached_property
+    def numbers(self) -> dict[str, dict[str, float]]:
+        return self._dataset.numbers(self._split, self.id)
+
+    def voxels(self, window: Window) -> dict[str, np.ndarray]:
+        return {
+            key: array[:, *window].astype(np.float32 if key == "image" else np.uint8)
+            for key, array in self._stored.items()
+        }
+
+    @cached_property
+    def _stored(self) -> dict[str, np.ndarray]:
+        return {
+            key: self._dataset.voxels(self._split, self.id, key) for key in self.schema.voxel_shapes
+        }

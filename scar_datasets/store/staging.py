@@ -1,0 +1,83 @@
+"""Build a dataset out of sight, so that an unfinished folder never reads as a finished one."""
+
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from scar_datasets.errors import StoreError
+from scar_datasets.files import PARTIAL, atomic
+from scar_datasets.store.files import STAGING
+from scar_datasets.store.manifest import CARD, MANIFEST, Manifest, unit_of
+
+_JOB = "job.json"
+
+
+@contextmanager
+def staging(folder: Path, job: Mapping[str, Any]) -> Iterator[Path]:
+    """Claim `folder` for a job, or for resuming it, and yield the hidden folder to write in."""
+    stage = folder / STAGING
+    if not (stage / _JOB).exists() and not (folder / MANIFEST).exists():
+        if other := next(
+            (p.name for p in folder.glob("*") if p.name not in (STAGING, ".DS_Store")), None
+        ):
+            raise StoreError(
+                f"{folder} holds other files, such as {other}. Choose an empty folder."
+            )
+    stage.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(stage / "lock", timeout=0):
+            if (stage / _JOB).exists():
+                check_same(folder, json.loads((stage / _JOB).read_bytes()), job)
+            else:
+                write(stage / _JOB, json.dumps(job).encode())
+            for leftover in stage.rglob(f"{PARTIAL}*"):
+                leftover.unlink(missing_ok=True)
+            yield stage
+    except Timeout:
+        raise StoreError(f"Another process is writing to {folder}.") from None
+    shutil.rmtree(stage, ignore_errors=True)
+
+
+def check_same(folder: Path, found: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+    """Refuse a folder that was made with other settings."""
+    for name, value in json.loads(json.dumps(wanted)).items():
+        if found.get(name) != value:
+            detail = (
+                f": {found.get(name)}, not {value}"
+                if len(f"{found.get(name)}{value}") < 120
+                else ""
+            )
+            raise StoreError(
+                f"{folder} holds other data (its {name} differs{detail}). Choose another folder, or delete this one."
+            )
+
+
+def write(path: Path, content: bytes) -> None:
+    with atomic(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def publish(folder: Path, manifest: Manifest) -> None:
+    """Move what is staged into place: first the card, then whole splits, and last the manifest.
+
+    With the card there, stock `datasets` fails on a split that is absent and sees none in part.
+    """
+    stage = folder / STAGING
+    for name in dict.fromkeys([CARD, *map(unit_of, manifest.files)]):
+        if (stage / name).exists():
+            (folder / name).parent.mkdir(exist_ok=True)
+            (stage / name).replace(folder / name)
+    write(folder / MANIFEST, manifest.to_bytes())
+
+
+def unpublish(folder: Path, units: list[str]) -> None:
+    """Take back the splits that an interrupted `publish` had moved."""
+    for unit in units:
+        if (folder / unit).exists() and not (folder / STAGING / unit).exists():
+            (folder / STAGING / unit).parent.mkdir(exist_ok=True)
+            (folder / unit).replace(folder / STAGING / unit)

@@ -1,0 +1,100 @@
+"""Zarr v3, for fast random access: one array for each key, one chunk for each subject."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.abc.store import ByteRequest, RangeByteRequest, SuffixByteRequest
+from zarr.codecs import BloscCodec, Crc32cCodec
+from zarr.core.buffer import Buffer, BufferPrototype
+from zarr.storage import MemoryStore
+
+from scar_datasets.errors import StoreError
+from scar_datasets.sample import Sample, Schema
+from scar_datasets.store.files import Files
+from scar_datasets.store.manifest import Manifest
+from scar_datasets.store.staging import write
+
+
+class ZarrWriter:
+    """Builds one shard of each array in memory, compressed, and then writes it as one file."""
+
+    def __init__(
+        self, folder: Path, schema: Schema, size: int, shard_size: int, shard: int
+    ) -> None:
+        self._folder, self._first = folder, shard == 0
+        self._content: dict[str, Any] = {}
+        attributes = {"affine": schema.grid.affine.tolist(), "channels": schema.channels}
+        group = zarr.create_group(MemoryStore(self._content), attributes=attributes)
+        self._arrays = {
+            key: group.create_array(
+                key,
+                shape=(size, *shape),
+                dtype="float16" if key == "image" else "uint8",
+                chunks=(1, *shape),
+                shards=(shard_size, *shape),
+                compressors=[BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"), Crc32cCodec()],
+                dimension_names=["subject", "channel", "x", "y", "z"],
+                config={"write_empty_chunks": True},
+            )
+            for key, shape in schema.voxel_shapes.items()
+        }
+
+    def add(self, sample: Sample) -> None:
+        for key, array in self._arrays.items():
+            array[sample["id"] : sample["id"] + 1] = sample[key][None]
+
+    def finish(self) -> list[Path]:
+        keys = [key for key in self._content if self._first or not key.endswith("zarr.json")]
+        for key in keys:
+            write(self._folder / key, self._content[key].to_bytes())
+        return [self._folder / key for key in keys]
+
+
+class ZarrReader:
+    """Reads one split. Where zarr would give zeros for a missing shard, this raises."""
+
+    def __init__(
+        self, files: Files, manifest: Manifest, read_whole: Callable[[str], bytes], split: str
+    ) -> None:
+        self._where = f"{files}/zarr/{split}"
+        store = _ManifestStore(files, manifest, read_whole)
+        self._arrays = {
+            key: zarr.open_array(store, path=f"zarr/{split}/{key}", mode="r", zarr_format=3)
+            for key in manifest.schema.voxel_shapes
+        }
+
+    def read(self, key: str, subject: int) -> np.ndarray:
+        try:
+            return np.asarray(self._arrays[key][subject : subject + 1])[0]
+        except StoreError:
+            raise
+        except (ValueError, RuntimeError) as error:
+            raise StoreError(
+                f"The shard of subject {subject} in {self._where}/{key} is damaged: {error}"
+            ) from error
+
+
+class _ManifestStore(MemoryStore):
+    def __init__(
+        self, files: Files, manifest: Manifest, read_whole: Callable[[str], bytes]
+    ) -> None:
+        super().__init__(read_only=True)
+        self._files, self._manifest, self._read_whole = files, manifest, read_whole
+
+    async def get(
+        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
+    ) -> Buffer:  # type: ignore[override]
+        if key not in self._manifest.files:
+            raise StoreError(f"The manifest of {self._files} lacks {key}.")
+        size = self._manifest.files[key].size
+        match byte_range:
+            case RangeByteRequest(start, stop):
+                data = self._files.read(key, size, start, stop)
+            case SuffixByteRequest(length):
+                data = self._files.read(key, size, size - length, size)
+            case _:
+                data = self._read_whole(key)[byte_range.offset if byte_range else 0 :]
+        return prototype.buffer.from_bytes(data)

@@ -1,0 +1,46 @@
+import os
+
+os.environ.update(
+    HF_HUB_DISABLE_XET="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    HF_UPDATE_DOWNLOAD_COUNTS="0",
+    HF_ENDPOINT="http://127.0.0.1:9",
+    HF_TOKEN="test-token",
+    OMP_NUM_THREADS="1",
+    OPENBLAS_NUM_THREADS="1",
+)
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import settings
+
+import scar_datasets as scar
+from scar_datasets.cli import main
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def chain():
+    return scar.Cohort("scar/chain", size=40)
+
+
+@pytest.fixture(scope="session")
+def stored(tmp_path_factory):
+    """A small dataset in every format. Tests that change it take a copy."""
+    folder = tmp_path_factory.mktemp("stored") / "chain"
+    recipe = scar.Recipe.load("chain")
+    recipe.splits = {"train": 35, "test": 3}
+    scar.generate(recipe, folder, resolution=4, formats="zarr,parquet,nifti", workers=1)
+    return folder
+
+
+@pytest.fixture
+def cli():
+    def run(*arguments, ok=True):
+        result = CliRunner().invoke(main, [str(a) for a in arguments], catch_exceptions=False)
+        assert (result.exit_code == 0) == ok, result.output
+        return result.output
+
+    return run

@@ -1,0 +1,60 @@
+import os
+import socket
+import subprocess
+import sys
+
+import numpy as np
+
+import scar_datasets as scar
+from scar_datasets.atlas.regions import SYNTHSEG
+
+SCAR = [sys.executable, "-m", "scar_datasets.cli"]
+LOOPBACK = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+
+
+def cohort_of(variables, size=3, spread=1, resolution=1, **keys):
+    recipe = scar.Recipe(variables=variables, **keys)
+    return scar.Cohort(recipe, size=size, spread=spread, resolution=resolution)
+
+
+def counted(sample, region):
+    return np.count_nonzero(sample["labels"] == SYNTHSEG[region]) / 1000
+
+
+def assert_same(one, other, *, half=False):
+    assert list(one) == list(other)
+    for key, value in one.items():
+        if isinstance(value, np.ndarray):
+            expected = other[key].astype(np.float16) if half and key == "image" else other[key]
+            assert value.dtype == other[key].dtype
+            assert np.array_equal(value, expected), key
+        else:
+            assert value == other[key], key
+
+
+def python(code, *arguments, **options):
+    """Run code in a new interpreter, and return what it prints."""
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    assert result.returncode == 0, result.stderr[-3000:]
+    return result.stdout
+
+
+def files_of(folder):
+    return {
+        p.relative_to(folder).as_posix(): p.read_bytes() for p in folder.rglob("*") if p.is_file()
+    }
+
+
+def torchrun():
+    """The command for two processes that meet on the loopback interface."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    return [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    ]

@@ -1,0 +1,195 @@
+"""Enough of the Hugging Face Hub, on the loopback interface, to serve the real clients."""
+
+import base64
+import hashlib
+import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, unquote, urlsplit
+
+
+class Hub(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.repos, self.blobs = {}, {}
+        self.served, self.uploads = [], []
+        self.fault = lambda method, path: None
+        """Returns a status to answer with, `drop` to hang up, or None to go on."""
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def files(self, repo):
+        return next(reversed(self.repos[repo]["commits"].values()))
+
+    def commit(self, repo, files):
+        commits = self.repos[repo]["commits"]
+        sha = hashlib.sha1(f"{repo} {len(commits)}".encode()).hexdigest()
+        commits[sha] = files
+        return sha
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *arguments):
+        pass
+
+    def reply(self, content=b"", status=200, headers=None):
+        body = content if isinstance(content, bytes) else json.dumps(content).encode()
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **(headers or {})}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.server.served.append((unquote(self.path), len(body)))
+            self.wfile.write(body)
+
+    def missing(self, code):
+        self.reply({"error": code}, 404, {"X-Error-Code": code})
+
+    def handle_any(self):
+        hub, path = self.server, unquote(urlsplit(self.path).path)
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if fault := hub.fault(self.command, path):
+            self.close_connection = True
+            return (
+                None
+                if fault == "drop"
+                else self.reply(
+                    {"error": "busy"}, fault, {"Retry-After": "0", "Connection": "close"}
+                )
+            )
+        if path == "/api/validate-yaml":
+            return self.reply({})
+        if path == "/api/repos/create":
+            request = json.loads(body)
+            name = f"{request['organization']}/{request['name']}"
+            exists = name in hub.repos
+            if not exists:
+                hub.repos[name] = {"private": request.get("visibility") == "private", "commits": {}}
+                hub.commit(name, {".gitattributes": b""})
+            return self.reply({"url": f"{hub.url}/datasets/{name}"}, 409 if exists else 200)
+        if path.startswith("/blobs/"):
+            assert hashlib.sha256(body).hexdigest() == path[7:]
+            hub.blobs[path[7:]] = body
+            hub.uploads.append(path[7:])
+            return self.reply()
+        route = re.fullmatch(
+            r"(?:/api)?/datasets/([^/]+/[^/.]+)(?:\.git)?(?:/([^/]+)(?:/([^/]+)/?(.*))?)?", path
+        )
+        if not route or route[1] not in hub.repos:
+            return self.missing("RepoNotFound")
+        name, action, revision, rest = route.groups()
+        commits = hub.repos[name]["commits"]
+        sha = revision if revision in commits else next(reversed(commits))
+        return getattr(self, f"on_{(action or 'revision').replace('-', '_')}")(
+            name, sha, commits[sha], rest, body
+        )
+
+    do_GET = do_HEAD = do_POST = do_PUT = handle_any
+
+    def on_revision(self, name, sha, files, rest, body):
+        siblings = [{"rfilename": path} for path in files]
+        self.reply(
+            {
+                "id": name,
+                "sha": sha,
+                "private": self.server.repos[name]["private"],
+                "siblings": siblings,
+            }
+        )
+
+    def on_settings(self, name, sha, files, rest, body):
+        self.server.repos[name]["private"] = json.loads(body)["visibility"] == "private"
+        self.reply({})
+
+    def on_preupload(self, name, sha, files, rest, body):
+        modes = {
+            f["path"]: "regular" if f["path"].endswith((".md", ".json", ".yaml")) else "lfs"
+            for f in json.loads(body)["files"]
+        }
+        self.reply(
+            {
+                "files": [
+                    {"path": p, "uploadMode": mode, "shouldIgnore": False}
+                    for p, mode in modes.items()
+                ]
+            }
+        )
+
+    def on_info(self, name, sha, files, rest, body):
+        hub = self.server
+        objects = [
+            o
+            | (
+                {}
+                if o["oid"] in hub.blobs
+                else {"actions": {"upload": {"href": f"{hub.url}/blobs/{o['oid']}"}}}
+            )
+            for o in json.loads(body)["objects"]
+        ]
+        self.reply({"transfer": "basic", "objects": objects})
+
+    def on_commit(self, name, sha, files, rest, body):
+        files = dict(files)
+        for line in map(json.loads, body.splitlines()):
+            value = line["value"]
+            if line["key"] == "deletedFile":
+                del files[value["path"]]
+            elif line["key"] != "header":
+                files[value["path"]] = (
+                    base64.b64decode(value["content"])
+                    if line["key"] == "file"
+                    else self.server.blobs[value["oid"]]
+                )
+        sha = self.server.commit(name, files)
+        self.reply(
+            {"commitOid": sha, "commitUrl": f"{self.server.url}/datasets/{name}/commit/{sha}"}
+        )
+
+    def on_tree(self, name, sha, files, rest, body):
+        deep = parse_qs(urlsplit(self.path).query).get("recursive", [""])[0].lower() == "true"
+        under = [e for e in entries(files) if e["path"].startswith(f"{rest}/" if rest else "")]
+        found = [e for e in under if deep or e["path"].rpartition("/")[0] == rest]
+        self.reply(found) if found else self.missing("EntryNotFound")
+
+    def on_paths_info(self, name, sha, files, rest, body):
+        wanted = parse_qs(body.decode())["paths"]
+        self.reply([entry for entry in entries(files) if entry["path"] in wanted])
+
+    def on_resolve(self, name, sha, files, rest, body):
+        if rest not in files:
+            return self.missing("EntryNotFound")
+        content = files[rest]
+        headers = {
+            "ETag": f'"{hashlib.sha1(content).hexdigest()}"',
+            "X-Repo-Commit": sha,
+            "Accept-Ranges": "bytes",
+        }
+        if not (part := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))):
+            return self.reply(content, headers=headers)
+        start, stop = int(part[1]), min(int(part[2] or len(content)) + 1, len(content))
+        return self.reply(
+            content[start:stop],
+            206,
+            headers | {"Content-Range": f"bytes {start}-{stop - 1}/{len(content)}"},
+        )
+
+
+def entries(files):
+    folders = {
+        path.rsplit("/", depth)[0] for path in files for depth in range(1, path.count("/") + 1)
+    }
+    return [
+        {"type": "directory", "path": path, "oid": "0" * 40, "size": 0} for path in sorted(folders)
+    ] + [
+        {
+            "type": "file",
+            "path": path,
+            "oid": hashlib.sha1(content).hexdigest(),
+            "size": len(content),
+        }
+        for path, content in files.items()
+    ]

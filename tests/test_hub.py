@@ -1,0 +1,168 @@
+import itertools
+import json
+import os
+import re
+import shutil
+
+import pytest
+from helpers import assert_same, files_of, python
+from hub_double import Hub
+from huggingface_hub import constants
+
+import scar_datasets as scar
+from scar_datasets.store import hub as client
+
+REPO = "someone/chain"
+SOURCE = f"hf://datasets/{REPO}"
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    server = Hub()
+    monkeypatch.setattr(constants, "ENDPOINT", server.url)
+    monkeypatch.setattr(
+        constants,
+        "HUGGINGFACE_CO_URL_TEMPLATE",
+        server.url + "/{repo_id}/resolve/{revision}/{filename}",
+    )
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    yield server
+    server.shutdown()
+    server.server_close()
+
+
+@pytest.fixture
+def pushed(hub, stored):
+    scar.push(stored, REPO)
+    hub.served.clear()
+    return hub
+
+
+def test_a_push_is_private_and_holds_only_the_manifests_files(hub, stored, tmp_path, cli):
+    folder = shutil.copytree(stored, tmp_path / "copy")
+    (folder / "secret.env").write_text("key")
+    cli("push", folder, REPO)
+    assert hub.repos[REPO]["private"]
+    assert hub.files(REPO).keys() == {".gitattributes", *files_of(stored)}
+    assert f'path = "{REPO}"' in hub.files(REPO)["README.md"].decode()
+    cli("push", folder, REPO, "--public")
+    assert not hub.repos[REPO]["private"]
+    assert "is public" in cli("push", folder, REPO, ok=False)
+
+
+def test_other_data_is_replaced_only_on_request(pushed, tmp_path):
+    scar.generate("fork", tmp_path / "fork", "train", size=1, resolution=8)
+    with pytest.raises(scar.StoreError, match="--replace"):
+        scar.push(tmp_path / "fork", REPO)
+    scar.push(tmp_path / "fork", REPO, replace=True)
+    assert pushed.files(REPO).keys() == {".gitattributes", *files_of(tmp_path / "fork")}
+
+
+def test_a_broken_upload_shows_nothing_and_resumes(hub, stored):
+    hub.fault = lambda method, path: "drop" if method == "PUT" and len(hub.uploads) >= 20 else None
+    with pytest.raises(scar.StoreError):
+        scar.push(stored, REPO)
+    assert list(hub.files(REPO)) == [".gitattributes"]
+    hub.fault = lambda method, path: None
+    scar.push(stored, REPO)
+    assert len(hub.uploads) == len(set(hub.uploads))
+    assert_same(scar.Cohort(SOURCE)[34], scar.Cohort(stored)[34])
+
+
+def test_rate_limits_are_waited_out(hub, stored, tmp_path):
+    seen = set()
+    hub.fault = lambda method, path: (
+        None if (method, path) in seen else seen.add((method, path)) or 429
+    )
+    scar.push(stored, REPO)
+    assert_same(scar.Cohort(SOURCE)[1], scar.Cohort(stored)[1])
+    scar.pull(REPO, tmp_path / "pulled", "test")
+    assert_same(scar.Cohort(tmp_path / "pulled")[1], scar.Cohort(stored, "test")[1])
+
+
+def test_one_subject_moves_little_more_than_its_own_bytes(hub, tmp_path):
+    scar.generate("chain", tmp_path / "fine", "train", size=4, formats="zarr")
+    scar.push(tmp_path / "fine", REPO)
+    hub.served.clear()
+    assert scar.Cohort(SOURCE)[2]["image"].any()
+    own = sum(len(content) for path, content in hub.files(REPO).items() if "/c/" in path) / 4
+    assert sum(size for _, size in hub.served) < 1.2 * own
+
+
+def test_a_reader_keeps_to_its_commit_and_renders_counterfactuals(pushed, stored):
+    cohort, local = scar.Cohort(SOURCE), scar.Cohort(stored)
+    pushed.commit(REPO, {k: v for k, v in pushed.files(REPO).items() if "/c/" not in k})
+    assert_same(cohort[2], local[2])
+    assert_same(cohort.counterfactual(2, {"A": 60}), local.counterfactual(2, {"A": 60}))
+    with pytest.raises(scar.StoreError, match="zarr/train/image"):
+        scar.Cohort(SOURCE)[2]
+
+
+def test_parts_can_be_pulled_and_added_to(pushed, stored, tmp_path, cli):
+    folder = tmp_path / "pulled"
+    cli("pull", REPO, "-o", folder, "--config", "tabular", "--split", "test")
+    assert not any(re.search("zarr/|data/t|nifti/|train", path) for path, _ in pushed.served)
+    assert scar.Cohort(folder).table().equals(scar.Cohort(stored, "test").table())
+    assert "split: train" not in (folder / "README.md").read_text()
+    cli("verify", folder)
+    cli("pull", REPO, "-o", folder)
+    cli("verify", folder)
+    assert files_of(folder).keys() == files_of(stored).keys()
+
+
+def test_a_broken_or_corrupt_download_is_never_finished(pushed, stored, tmp_path):
+    count = itertools.count()
+    pushed.fault = lambda method, path: 403 if next(count) > 30 else None
+    with pytest.raises(scar.StoreError):
+        scar.pull(REPO, tmp_path / "pulled")
+    pushed.fault = lambda method, path: None
+    path, good = "zarr/train/labels/c/1/0/0/0/0", pushed.files(REPO)
+    pushed.commit(REPO, good | {path: good[path][::-1]})
+    with pytest.raises(scar.StoreError, match="damaged"):
+        scar.pull(REPO, tmp_path / "pulled")
+    with pytest.raises(scar.StoreError, match="unfinished"):
+        scar.Cohort(tmp_path / "pulled")
+    pushed.commit(REPO, good)
+    scar.pull(REPO, tmp_path / "pulled")
+    assert_same(scar.Cohort(tmp_path / "pulled")[34], scar.Cohort(stored)[34])
+
+
+def test_a_manifest_cannot_write_outside_the_folder(pushed, tmp_path):
+    manifest = client.HubFiles.pin(REPO).manifest().with_file("../escaped", b"x")
+    pushed.commit(
+        REPO, pushed.files(REPO) | {"manifest.json": manifest.to_bytes(), "../escaped": b"x"}
+    )
+    with pytest.raises(scar.StoreError, match="leave the folder"):
+        scar.pull(REPO, tmp_path / "pulled")
+    assert not (tmp_path / "escaped").exists()
+
+
+def test_a_missing_repository_is_named(hub, cli, tmp_path):
+    assert "nobody/nothing is not on the Hub" in cli(
+        "pull", "nobody/nothing", "-o", tmp_path, ok=False
+    )
+
+
+STOCK = """
+import sys, json
+sys.modules["scar_datasets"] = None
+import datasets, torch
+datasets.config.USE_PARQUET_EXPORT = False
+result = [len(datasets.load_dataset(sys.argv[1], "tabular", split="train"))]
+open(sys.argv[2], "w").close()
+for streaming in (True, False):
+    data = datasets.load_dataset(sys.argv[1], split="test", streaming=streaming).with_format("torch")
+    result.append(next(iter(torch.utils.data.DataLoader(data, batch_size=3)))["image"][2].double().sum().item())
+print(json.dumps(result))
+"""
+
+
+def test_stock_datasets_reads_the_repository(pushed, stored, tmp_path):
+    marker = tmp_path / "tabular is read"
+    pushed.fault = lambda method, path: (
+        403 if "/resolve/" in path and "/data/" in path and not marker.exists() else None
+    )
+    environment = os.environ | {"HF_ENDPOINT": pushed.url, "HF_HOME": str(tmp_path / "home")}
+    total = pytest.approx(scar.Cohort(stored, "test")[2]["image"].sum(dtype=float))
+    assert json.loads(python(STOCK, REPO, marker, env=environment)) == [35, total, total]
