@@ -7,7 +7,7 @@ from scar_datasets.sample import LazySample
 
 
 def counted_volumes(sample: LazySample) -> dict[str, float]:
-    """Each region's ml in a sample's `labels`, and the lesion's as `tumor.volume` if there is one."""
+    """Each region's ml in a sample's `labels`, and any lesion's as `tumor.volume`."""
     schema = sample.schema
     ml = schema.resolution**3 / 1000
     counts = count_labels(sample["labels"].ravel()) * ml

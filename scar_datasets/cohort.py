@@ -9,6 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from scar_datasets.causal.recipe import MAX_SIZE, Recipe, locate
 from scar_datasets.checks import number, whole
 from scar_datasets.errors import RecipeError, suggest
@@ -27,7 +29,7 @@ Source = str | Path | Recipe
 Do = Mapping[Any, Any]
 RESOLUTION_RANGE = (0.4, 16)
 SCREENED_SIZE = 10**8
-"""More subjects than any training run reads, so an endless cohort is screened as one of this size."""
+"""More subjects than a training run reads. An endless cohort is screened as one of this size."""
 
 
 class Cohort:
@@ -99,7 +101,7 @@ class Cohort:
         return dict(self.lazy(index, do))
 
     def lazy(self, index: int, do: Do | None = None) -> LazySample:
-        """A sample that computes each value when it is first read, and can render a part of itself."""
+        """A sample that computes each value when it is first read, and can render a window."""
         if self._reads and not do and not isinstance(self._origin, Recipe):
             return self._origin.sample(self.split, self._subject(index))
         return self._rendered(index, do)
@@ -115,12 +117,12 @@ class Cohort:
                 brain lay at `x + displacement[x]` in the factual one.
         """
         before, after = self._rendered(index, None), self._rendered(index, do)
-        changed = sum((before[key] != after[key]).sum(axis=0) for key in self.schema.voxel_shapes)
+        changed = [(before[key] != after[key]).any(axis=0) for key in self.schema.voxel_shapes]
         return {
             "factual": dict(before),
             "counterfactual": dict(after),
             "difference": after["image"] - before["image"],
-            "changed": changed[None] > 0,
+            "changed": np.array(changed).max(axis=0, keepdims=True),
             "displacement": displacement(before.plan.scene, after.plan.scene, self.schema.grid),
         }
 

@@ -122,7 +122,7 @@ class _Subjects(_BaseExamplesIterable):
         self.cohort, self.order, self.columns = cohort, order, columns
 
     def __iter__(self) -> Iterator[tuple[int, Mapping[str, Any]]]:
-        state = self._state_dict or {"position": 0}
+        state: dict[str, Any] = self._state_dict or {"position": 0}
         for position in range(state["position"], len(self.order)):
             state["position"] = position + 1
             subject = self.order[position]

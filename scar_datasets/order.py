@@ -40,7 +40,7 @@ class Order:
 
 
 def _permute(index: int, size: int, key: int) -> int:
-    """A Feistel network permutes a power of four; repeating it until it lands in range cuts it down."""
+    """A Feistel network permutes a power of four; it is repeated until it lands in range."""
     bits = max(((size - 1).bit_length() + 1) // 2, 2)
     mask = (1 << bits) - 1
     while True:

@@ -8,7 +8,8 @@ import joblib
 
 from scar_datasets.errors import ScarError, require_extra
 
-_Job, _Result = TypeVar("_Job"), TypeVar("_Result")
+_Job = TypeVar("_Job")
+_Result = TypeVar("_Result")
 JOBS_IN_FLIGHT = 4096
 
 

@@ -112,7 +112,7 @@ class Population:
         )
 
     def _anatomy(self, subject: int) -> Anatomy:
-        """The subject's first draw of anatomy that neither folds nor comes near the image's faces."""
+        """The first draw of anatomy that neither folds nor comes near the image's faces."""
         atlas = self.recipe.atlas
         for attempt in range(MAX_ATTEMPTS):
             anatomy = Anatomy.from_scores(atlas, self.scores(subject, attempt))
@@ -169,8 +169,9 @@ class Population:
                 f"{n} = {values[n]:.3g}" for n in values if n.startswith("anatomy.")
             ] or recipe.controlled
             raise UnreachableError(
-                f"With {', '.join(causes) or 'this field_of_view'}, the brain does not fit in the image. "
-                "Give the recipe a larger one, as in `anatomy: {field_of_view: [192, 256, 192]}`."
+                f"With {', '.join(causes) or 'this field_of_view'}, the brain does not fit in the"
+                " image. Give the recipe a larger one, as in `anatomy: {field_of_view: [192, 256,"
+                " 192]}`."
             )
         return replace(scene, warp=warp)
 

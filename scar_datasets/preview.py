@@ -1,4 +1,4 @@
-"""One picture of a cohort: its graph, some subjects, and a counterfactual with its difference map."""
+"""One picture of a cohort: its graph, some subjects, and a counterfactual with its difference."""
 
 import json
 import textwrap
@@ -37,7 +37,8 @@ def draw_preview(cohort: Cohort, path: Path, do: Do | None = None) -> None:
     )
 
     figure = Figure((13, 6.2), layout="constrained")
-    left, right = figure.subfigures(1, 2, width_ratios=[1, 1.75])
+    columns = figure.add_gridspec(1, 2, width_ratios=[1, 1.75])
+    left, right = figure.add_subfigure(columns[0]), figure.add_subfigure(columns[1])
     draw_graph(left.subplots(), cohort.dag, cohort.schema.name)
     top, bottom = right.subplots(2, SUBJECTS)
     names = [name.upper() for name in cohort.schema.channels]
@@ -53,7 +54,7 @@ def draw_preview(cohort: Cohort, path: Path, do: Do | None = None) -> None:
     )
     limit = max(float(np.abs(difference[channel, :, :, level]).max()), 0.05)
     show(bottom[0], factual["image"][channel, :, :, level], "subject 0, with labels")
-    show_labels(bottom[0], factual.get("tumor", factual["labels"])[0, :, :, level])
+    show_labels(bottom[0], factual["tumor" if "tumor" in factual else "labels"][0, :, :, level])
     show(bottom[1], factual["image"][channel, :, :, level], f"factual {names[channel]}")
     show(bottom[2], other["image"][channel, :, :, level], f"do({setting})")
     show(

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from statistics import mode
 
 import numpy as np
 
@@ -103,15 +104,7 @@ def read_table(path: str | Path) -> Table:
         raise ScarError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
     except csv.Error as error:
         raise ScarError(f"{path} is not a CSV file: {error}") from None
-    filled = [sum(map(bool, row)) for _, row in found]
-    start = next(
-        (
-            n
-            for n, count in enumerate(filled)
-            if count >= max(max(filled[:50]) - 1, min(2, max(filled)))
-        ),
-        0,
-    )
+    start = _header_row([row for _, row in found[:50]])
     if len(found) < start + 2:
         raise ScarError(f"{path} needs a header and at least one row.")
     (_, header), *body = found[start:]
@@ -153,6 +146,16 @@ def subject_id(name: str) -> int | None:
         r"(\d{1,13})(?:\.0*$|$|[-_]|\.\D)", name
     )
     return int(found[1]) if found else None
+
+
+def _header_row(rows: list[list[str]]) -> int:
+    """The first row that is as wide as most are, with at most one gap. Any above it are a title."""
+    widths = [max(c for c, cell in enumerate(row) if cell) + 1 for row in rows]
+    usual, most = mode(widths[::-1] or [0]), max((sum(map(bool, row)) for row in rows), default=0)
+    enough = max(most - 1, min(most, 2))
+    return next(
+        (n for n, row in enumerate(rows) if len(row) >= usual and sum(map(bool, row)) >= enough), 0
+    )
 
 
 def _regularity(text: str, separator: str) -> tuple[int, bool]:

@@ -3,6 +3,7 @@ import socket
 import subprocess
 import sys
 
+import nibabel as nib
 import numpy as np
 
 import scar_datasets as scar
@@ -58,3 +59,26 @@ def torchrun():
         "--master-addr=127.0.0.1",
         f"--master-port={port}",
     ]
+
+
+def write_case(sample, folder, layout="2018", orientation="RAS"):
+    """Store a simulated tumor subject as a real case would come."""
+
+    def save(voxels, name):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        image = nib.Nifti1Image(voxels, sample["affine"])
+        image.as_reoriented(nib.orientations.axcodes2ornt(orientation)).to_filename(folder / name)
+
+    if layout == "decathlon":
+        save(np.stack(sample["image"][[3, 0, 1, 2]], -1), "imagesTr/BRATS_001.nii")
+        save(np.uint8([0, 2, 1, 3])[sample["tumor"][0]], "labelsTr/BRATS_001.nii")
+        return folder
+    names = {
+        "2018": "_t1 _t1ce _t2 _flair _seg",
+        "2023": "-t1n -t1c -t2w -t2f -seg",
+        "upper": "_T1 _T1CE _T2 _FLAIR _Seg",
+    }
+    labels = np.uint8([0, 1, 2, 3 if layout == "2023" else 4])[sample["tumor"][0]]
+    for voxels, name in zip([*sample["image"], labels], names[layout].split(), strict=True):
+        save(voxels, f"case{name}.nii")
+    return folder

@@ -146,13 +146,16 @@ def test_true_effects_follow_the_equations():
     ],
 )
 def test_the_displacement_carries_the_subject_onto_its_counterfactual(source, do):
-    pair = scar.Cohort(source, size=3).pair(2, do)
+    pair = scar.Cohort(source, size=3, do={"scan.noise": 0, "scan.blur": 0}).pair(2, do)
     before, after = pair["factual"]["labels"][0], pair["counterfactual"]["labels"][0]
-    moved = np.nonzero(pair["displacement"].any(axis=0))
-    sources = moved + pair["displacement"][:, *moved]
-    carried = ndimage.map_coordinates(before, sources, order=0)
-    assert (carried != after[moved]).mean() < 0.08
-    assert (carried != after[moved]).sum() < 0.75 * (before != after)[moved].sum()
+    healthy = sum(pair[half].get("tumor", [0])[0] for half in ("factual", "counterfactual")) == 0
+    moved = np.nonzero(
+        (np.abs(pair["displacement"]).max(axis=0) > 0.8)
+        & ndimage.minimum_filter(healthy & (after > 0), 9)
+    )
+    old, new = pair["factual"]["image"][0], pair["counterfactual"]["image"][0]
+    carried = ndimage.map_coordinates(old, moved + pair["displacement"][:, *moved], order=1)
+    assert np.abs(carried - new[moved]).mean() < 0.3 * np.abs(old - new)[moved].mean()
     assert np.array_equal(
         pair["difference"], pair["counterfactual"]["image"] - pair["factual"]["image"]
     )
@@ -161,5 +164,8 @@ def test_the_displacement_carries_the_subject_onto_its_counterfactual(source, do
 
 
 def test_the_generator_imports_no_torch():
-    code = "import sys, scar_datasets as s; s.Cohort('chain', size=1)[0]; print('torch' in sys.modules)"
+    code = (
+        "import sys, scar_datasets as s; s.Cohort('chain', size=1)[0]; print('torch' in"
+        " sys.modules)"
+    )
     assert python(code).strip() == "False"

@@ -64,7 +64,7 @@ def test_it_is_a_real_iterable_dataset(chain):
         (lambda d: split_dataset_by_node(d, 1, 3), 4),
         (lambda d: split_dataset_by_node(d, 1, 5).shuffle(seed=0).skip(1), None),
         (lambda d: datasets.IterableDataset.shuffle(d, seed=1).skip(3).take(2), 2),
-        (lambda d: datasets.interleave_datasets([d, d]).skip(22), 2),
+        (lambda d: datasets.interleave_datasets([d, d]).skip(21), 2),
     ],
 )
 def test_only_delivered_subjects_are_rendered(change, count, rendered):
@@ -80,15 +80,16 @@ def test_scalars_render_nothing(rendered):
 
 def test_ranks_share_the_subjects_in_a_new_order_each_epoch():
     ranks = [
-        stream(shuffle=True, rank=rank, world_size=5).select_columns("id") for rank in range(5)
+        stream(size=42, shuffle=True, rank=rank, world_size=5).select_columns("id")
+        for rank in range(5)
     ]
     first = [ids(rank) for rank in ranks]
-    assert sorted(np.concatenate(first)) == list(range(12))
-    assert {len(share) for share in first} == {2, 3}
+    assert sorted(np.concatenate(first)) == list(range(42))
+    assert {len(share) for share in first} == {8, 9}
     for rank in ranks:
         rank.set_epoch(1)
     second = [ids(rank) for rank in ranks]
-    assert sorted(np.concatenate(second)) == list(range(12))
+    assert sorted(np.concatenate(second)) == list(range(42))
     assert second != first
 
 

@@ -152,8 +152,9 @@ datasets.config.USE_PARQUET_EXPORT = False
 result = [len(datasets.load_dataset(sys.argv[1], "tabular", split="train"))]
 open(sys.argv[2], "w").close()
 for streaming in (True, False):
-    data = datasets.load_dataset(sys.argv[1], split="test", streaming=streaming).with_format("torch")
-    result.append(next(iter(torch.utils.data.DataLoader(data, batch_size=3)))["image"][2].double().sum().item())
+    data = datasets.load_dataset(sys.argv[1], split="test", streaming=streaming)
+    batch = next(iter(torch.utils.data.DataLoader(data.with_format("torch"), batch_size=3)))
+    result.append(batch["image"][2].double().sum().item())
 print(json.dumps(result))
 """
 

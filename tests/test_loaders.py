@@ -9,12 +9,12 @@ import torch
 from helpers import LOOPBACK, torchrun
 from hypothesis import given
 from hypothesis import strategies as st
+from scar_loaders import DEMENTIA_SLICES, Patches, Slices, dataloader
+from scar_loaders.schedule import Schedule
 
 import scar_datasets as scar
 from scar_datasets.causal.recipe import built_in_recipes
 from scar_datasets.render.scene import Scene
-from scar_loaders import DEMENTIA_SLICES, Patches, Slices, dataloader
-from scar_loaders.schedule import Schedule
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +59,7 @@ def test_a_patch_is_that_part_of_the_volume_from_any_source(stored):
         whole = source[int(batch["id"][0])]
         assert (batch["labels"][:, 0, 4, 5, 3] == 17).all()
         for image, affine in zip(batch["image"], batch["affine"], strict=True):
-            x, y, z, _ = np.linalg.solve(whole["affine"], affine[:, 3]).round().astype(int)
+            x, y, z, _ = np.linalg.solve(whole["affine"], affine[:, 3].numpy()).round().astype(int)
             assert np.array_equal(image, whole["image"][:, x : x + 8, y : y + 10, z : z + 6])
 
 
@@ -159,7 +159,8 @@ loader, resumed = make(), make()
 first, start = ids(loader), ids(islice(loader, 2))
 resumed.load_state_dict(loader.state_dict())
 resumed.set_epoch(1)
-result = {"first": first, "resumed": start + ids(resumed), "second": ids(loader), "test": ids(make("test"))}
+result = {"first": first, "resumed": start + ids(resumed), "second": ids(loader)}
+result["test"] = ids(make("test"))
 with open(f"{sys.argv[2]}/{dist.get_rank()}.json", "w") as file:
     json.dump(result, file)
 dist.destroy_process_group()
@@ -182,7 +183,6 @@ def test_under_torchrun(stored, tmp_path):
 
 def test_torchio_queue(coarse):
     import torchio as tio
-
     from scar_loaders.torchio import SubjectsDataset
 
     subjects = SubjectsDataset(coarse, transform=tio.RandomFlip())
@@ -195,7 +195,6 @@ def test_torchio_queue(coarse):
 
 def test_monai_sees_true_affines_and_every_subject(coarse):
     import monai
-
     from scar_loaders.monai import Dataset
 
     steps = monai.transforms.Compose(

@@ -163,12 +163,12 @@ def test_the_two_laws_of_do(seed, mechanism, place):
 
 
 def test_random_recipes_are_seeded_and_have_the_density_asked_for():
-    recipe = scar.Recipe.random(14, 2, density=0.3, seed=1)
-    assert recipe.to_yaml() == scar.Recipe.random(14, 2, density=0.3, seed=1).to_yaml()
+    recipe = scar.Recipe.random(16, 0, density=0.3, seed=1)
+    assert recipe.to_yaml() == scar.Recipe.random(16, 0, density=0.3, seed=1).to_yaml()
     assert sum(len(recipe.model.parents(name)) for name in recipe.model) == pytest.approx(
         36, abs=12
     )
-    spread = np.std([[solve(recipe, n)[f"X{k}"] for k in range(1, 15)] for n in range(300)], axis=0)
+    spread = np.std([[solve(recipe, n)[f"X{k}"] for k in range(1, 17)] for n in range(300)], axis=0)
     assert spread.min() > 0.8
     assert spread.max() < 1.2
 

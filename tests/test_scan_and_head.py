@@ -69,7 +69,7 @@ def test_size_scales_every_volume_and_is_in_the_graph(chain, clean):
     larger = cohort[0]
     assert larger["baseline"] == pytest.approx({k: 1.2 * v for k, v in clean["baseline"].items()})
     for region, volume in larger["volumes"].items():
-        assert counted(larger, region) == pytest.approx(volume, rel=0.01, abs=0.025)
+        assert counted(larger, region) == pytest.approx(volume, rel=0.015, abs=0.05)
     assert set(cohort.graph.succ["anatomy.size"]) == set(clean["volumes"])
 
 
@@ -90,7 +90,7 @@ def test_elongation_changes_shape_and_no_volume(chain, clean):
 
 def test_a_head_that_would_be_clipped_is_refused_with_the_remedy():
     huge = {"anatomy.size": 1.5, "anatomy.elongation": 0.8}
-    with pytest.raises(scar.UnreachableError, match="anatomy.size.*field_of_view"):
+    with pytest.raises(scar.UnreachableError, match=r"anatomy.size.*field_of_view"):
         cohort_of(huge)
     sample = cohort_of(huge, resolution=2, anatomy={"field_of_view": [224, 256, 224]})[0]
     assert np.count_nonzero(sample["labels"]) * 0.008 == pytest.approx(

@@ -178,7 +178,7 @@ def test_a_second_writer_is_refused(tmp_path):
 
 
 def test_a_job_that_cannot_fit_is_refused_at_once(tmp_path):
-    with pytest.raises(scar.StoreError, match="need about .* of disk"):
+    with pytest.raises(scar.StoreError, match=r"need about .* of disk"):
         scar.generate("chain", tmp_path, size=10**10)
 
 

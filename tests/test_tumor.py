@@ -112,10 +112,10 @@ def test_the_position_can_be_set(cohort):
     )
     centre = sample["affine"] @ [*ndimage.center_of_mass(sample["tumor"][0] > 0), 1]
     assert np.linalg.norm(centre[:3] - [30, -35, 25]) < 6
-    with pytest.raises(scar.UnreachableError, match="tumor.x"):
+    with pytest.raises(scar.UnreachableError, match=r"tumor.x"):
         cohort.counterfactual(0, {"tumor.x": 100, "tumor.y": 100, "tumor.z": 100})
 
 
 def test_do_cannot_change_the_channels(chain):
-    with pytest.raises(scar.RecipeError, match="tumor.volume: 0"):
+    with pytest.raises(scar.RecipeError, match=r"tumor.volume: 0"):
         chain.counterfactual(0, {"tumor.volume": 10})

@@ -120,26 +120,24 @@ def test_a_recipe_that_would_fail_late_fails_on_loading():
         cohort_of(rare, 1000)
     tail = {"left_putamen": "baseline * normal(1, 0.22)"}
     assert len(cohort_of(tail, 100)) == 100
-    with pytest.raises(scar.ScarError, match="likely to fail.*left_putamen"):
+    with pytest.raises(scar.ScarError, match=r"likely to fail.*left_putamen"):
         cohort_of(tail, 10**8)
 
 
 @pytest.mark.parametrize("pinned", [{}, {"left_caudate": "baseline"}])
 def test_spillover_lists_the_regions_that_move(pinned):
-    cohort = cohort_of({"left_lateral_ventricle": "baseline"} | pinned, 1, spread=0)
-    before, after = (
-        cohort[0],
-        cohort.counterfactual(0, {"left_lateral_ventricle": "1.2 * baseline"}),
-    )
-    gain = 0.2 * before["volumes"]["left_lateral_ventricle"]
-    edges = [
-        e for e in json.loads(cohort.dag)["spillover"] if e["source"] == "left_lateral_ventricle"
-    ]
-    listed = {edge["target"]: edge["ml_per_ml"] for edge in edges}
+    source = "left_lateral_ventricle"
+    cohort = cohort_of({source: "baseline"} | pinned, 24)
+    effects = cohort.average_effect({source: "1.2 * baseline"}, {source: "0.8 * baseline"})
+    listed = {
+        e["target"]: e["ml_per_ml"]
+        for e in json.loads(cohort.dag)["spillover"]
+        if e["source"] == source
+    }
     assert not listed.keys() & pinned.keys()
     assert len(listed) > 4
-    for region in SYNTHSEG.keys() - {"left_lateral_ventricle"}:
-        measured = (counted(after, region) - counted(before, region)) / gain
-        assert measured == pytest.approx(
-            listed.get(region, 0), abs=0.03 if region in listed else 0.012
+    for region in SYNTHSEG.keys() - {source}:
+        tolerance = 0.03 if region in listed else 0.006
+        assert effects[region] / effects[source] == pytest.approx(
+            listed.get(region, 0), abs=tolerance
         )

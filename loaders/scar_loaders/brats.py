@@ -87,8 +87,8 @@ def find_cases(path: str | Path) -> list[CaseFiles]:
     ]
     if not found:
         raise ScarError(
-            f"{path} holds no case. Name the files like X_t1.nii.gz, X_t1ce, X_t2, X_flair and X_seg, "
-            "or X-t1n, X-t1c, X-t2w and X-t2f, or give a 4D file in the Decathlon's order."
+            f"{path} holds no case. Name the files like X_t1.nii.gz, X_t1ce, X_t2, X_flair and"
+            " X_seg, or X-t1n, X-t1c, X-t2w and X-t2f, or give a 4D file in the Decathlon's order."
         )
     return found
 
@@ -106,7 +106,8 @@ class Case(LazySample):
         brain = np.nonzero(np.any([volume.voxels > 0 for volume in self._sources.values()], axis=0))
         if (ml := len(brain[0]) * spacing.prod() / 1000) > MAX_BRAIN_ML:
             raise ScarError(
-                f"{self.name} has {ml:.0f} ml above zero. It must be skull-stripped, on a zero background."
+                f"{self.name} has {ml:.0f} ml above zero. It must be skull-stripped, on a zero"
+                " background."
             )
         low, high = (np.array([end(axis) for axis in brain]) * spacing for end in (np.min, np.max))
         if (high - low).max() > 400:
@@ -132,6 +133,12 @@ class Case(LazySample):
     def voxels(self, window: Window) -> dict[str, np.ndarray]:
         return {key: np.ascontiguousarray(array[:, *window]) for key, array in self._arrays.items()}
 
+    def read_mask(self, path: Path) -> np.ndarray:
+        """Bring a mask on the input's grid to this sample's."""
+        mask = read_volume(path)
+        _check_same_grid(self.name, str(path), mask, self._grid)
+        return mask.resampled(self.schema.grid.shape, self._affine, 0) > 0
+
     def save(self, array: np.ndarray, path: Path) -> None:
         """Write an `[X, Y, Z]` result on the input's own grid, in its own orientation."""
         original = nib.load(
@@ -153,7 +160,7 @@ class Case(LazySample):
         shape = self.schema.grid.shape
         image, tumor = np.zeros((4, *shape), np.float32), np.zeros((1, *shape), np.uint8)
         for name, volume in self._sources.items():
-            inside = Volume(np.uint8(volume.voxels > 0), volume.affine).resampled(
+            inside = Volume((volume.voxels > 0).view(np.uint8), volume.affine).resampled(
                 shape, self._affine, 0
             )
             channel = volume.smoothed(1).resampled(shape, self._affine) * inside
@@ -162,7 +169,7 @@ class Case(LazySample):
             tumor[0] = self._read_truth().resampled(shape, self._affine, 0)
         return {
             "image": image,
-            "labels": np.uint8((image > 0).any(axis=0, keepdims=True)),
+            "labels": (image > 0).max(axis=0, keepdims=True).view(np.uint8),
             "tumor": tumor,
         }
 
@@ -173,7 +180,8 @@ class Case(LazySample):
         present = set(np.unique(truth.voxels).tolist()) - {0}
         if not present <= codes.keys() or {3, 4} <= present:
             raise ScarError(
-                f"{path} has the labels {sorted(present)[:8]}; expected 1, 2 and either 3 or, up to BraTS 2021, 4."
+                f"{path} has the labels {sorted(present)[:8]}; expected 1, 2 and either 3 or, up to"
+                " BraTS 2021, 4."
             )
         return Volume(
             np.array([0, *codes.values()], np.uint8)[truth.voxels.astype(np.uint8)], truth.affine
@@ -236,7 +244,8 @@ def _read_contrasts(files: CaseFiles) -> dict[str, Volume]:
         volume = read_volume(stack, channels=True)
         if volume.voxels.shape[3:] != (4,):
             raise ScarError(
-                f"{stack} should stack FLAIR, T1, T1CE and T2; for separate files, give their folder."
+                f"{stack} should stack FLAIR, T1, T1CE and T2; for separate files, give their"
+                " folder."
             )
         found = {
             name: Volume(volume.voxels[..., _DECATHLON_ORDER.index(name)], volume.affine)
@@ -257,7 +266,8 @@ def _read_contrasts(files: CaseFiles) -> dict[str, Volume]:
         a, b = first.voxels > 0, volume.voxels > 0
         if (overlap := (a & b).sum() / min(a.sum(), b.sum())) < MIN_OVERLAP:
             raise ScarError(
-                f"{files.name}: {name} is misaligned; its brain overlaps that of {first_name} by {overlap:.0%}."
+                f"{files.name}: {name} is misaligned; its brain overlaps that of {first_name} by"
+                f" {overlap:.0%}."
             )
     return found
 
@@ -267,7 +277,8 @@ def _check_same_grid(case: str, part: str, volume: Volume, reference: Volume) ->
         volume.affine, reference.affine, atol=0.01
     ):
         raise ScarError(
-            f"{case}: {part} is misaligned; its grid is not that of the other images. Register them first."
+            f"{case}: {part} is misaligned; its grid is not that of the other images. Register them"
+            " first."
         )
 
 

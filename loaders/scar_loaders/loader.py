@@ -89,7 +89,7 @@ def dataloader(
         cohort = cohort.endless() if endless else cohort
         if isinstance(pairs, Mapping):
             cohort.screen(do=pairs)
-    found_rank, found_world = _process_group()
+    found_rank, found_world = process_group()
     world_size = whole("world_size", found_world if world_size is None else world_size, 1, 2**20)
     train = cohort.split == "train" if train is None else train
     if train and len(cohort) < world_size:
@@ -181,7 +181,7 @@ class _Items(Dataset[Any]):
         return [item for epoch, subject in batch for item in self._items(epoch, subject)]
 
     def _items(self, epoch: int, subject: int) -> list[Any]:
-        """Every random choice depends on the seed, the subject and, in training, the epoch alone."""
+        """Random choices depend only on the seed, the subject and, in training, the epoch."""
         rng = np.random.default_rng([self.cohort.seed, subject, epoch * self.train])
         factual = self.cohort.lazy(subject)
         choices = self.view.choose(factual, rng)
@@ -204,7 +204,8 @@ class _Items(Dataset[Any]):
             return [self.transform(item) for item in items]
 
 
-def _process_group() -> tuple[int, int]:
+def process_group() -> tuple[int, int]:
+    """This process's rank, and the number of processes."""
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return torch.distributed.get_rank(), torch.distributed.get_world_size()
     return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-import monai
 import numpy as np
 import torch
+from monai import data
 
 from scar_datasets.cohort import Cohort, Source
 from scar_datasets.sample import Sample
@@ -16,17 +16,19 @@ def to_meta_tensors(sample: Sample) -> Sample:
     """Give each volume of a sample its affine. This is a `transform` for `dataloader` too."""
     affine = torch.as_tensor(sample["affine"])
     return {
-        key: monai.data.MetaTensor(
-            torch.from_numpy(value), affine.clone(), {"original_channel_dim": 0, "space": "RAS"}
+        key: (
+            data.MetaTensor(
+                torch.from_numpy(value), affine.clone(), {"original_channel_dim": 0, "space": "RAS"}
+            )
+            if isinstance(value, np.ndarray) and value.ndim == 4
+            else value
         )
-        if isinstance(value, np.ndarray) and value.ndim == 4
-        else value
         for key, value in sample.items()
         if key != "affine"
     }
 
 
-class Dataset(monai.data.Dataset):
+class Dataset(data.Dataset):
     """A map-style MONAI dataset, which workers and samplers divide correctly.
 
     `options` are those of `Cohort`.
@@ -41,4 +43,5 @@ class Dataset(monai.data.Dataset):
         **options: Any,
     ) -> None:
         steps = [to_meta_tensors, *([transform] if transform else [])]
-        super().__init__(as_cohort(source, split, **options), steps)  # type: ignore[arg-type]
+        subjects: Any = as_cohort(source, split, **options)
+        super().__init__(subjects, steps)

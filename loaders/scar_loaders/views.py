@@ -3,7 +3,8 @@
 Choosing windows is apart from reading them, so both halves of a pair get the same ones.
 """
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -82,8 +83,11 @@ class Patches(Volumes):
 
     def choose(self, sample: LazySample, rng: np.random.Generator) -> list[list[Window]]:
         centred = rng.random(self.per_subject) < (self.share if self.centre else 0)
-        wanted = _find(sample, self._labels(sample.schema)) if centred.any() else []
-        brain = _find_brain(sample, rng) if not (centred.all() and len(wanted)) else []
+        wanted = brain = np.zeros((0, 3), int)
+        if centred.any():
+            wanted = _find(sample, self._labels(sample.schema))
+        if not (centred.all() and len(wanted)):
+            brain = _find_brain(sample, rng)
         corners = [
             np.clip(
                 rng.choice(wanted if c and len(wanted) else brain) - self.size // 2,
@@ -109,8 +113,8 @@ class Slices:
 
     Args:
         axis: `axial`, `coronal` or `sagittal`.
-        through: Planes, each a position in mm, or a region's name for the plane that cuts most of it
-            in the mean brain. Channels are ordered by plane, and `affine` is the first plane's.
+        through: Planes, each a position in mm, or a region's name for the plane that cuts most of
+            it in the mean brain. Channels are ordered by plane, and `affine` is the first plane's.
         per_subject: Random planes from each subject.
     """
 
@@ -148,9 +152,11 @@ class Slices:
         """The fixed planes."""
         centres, half = schema.grid.axes[self.axis], schema.field_of_view[self.axis] / 2
         places = [
-            schema.planes[_region(schema, plane)][self.axis]
-            if isinstance(plane, str)
-            else number("A slice's position", plane, -half, half)
+            (
+                schema.planes[_region(schema, plane)][self.axis]
+                if isinstance(plane, str)
+                else number("A slice's position", plane, -half, half)
+            )
             for plane in self.through
         ]
         return [self._window(int(np.abs(centres - place).argmin())) for place in places]
@@ -162,7 +168,14 @@ class Slices:
 
 
 DEMENTIA_SLICES = Slices(through=["left_lateral_ventricle", "left_hippocampus"])
-"""The 2D view of `scar/dementia`: one axial slice through the ventricles, one through the hippocampi."""
+"""The 2D view of `scar/dementia`: axial slices through the ventricles and the hippocampi."""
+
+
+def parse_planes(texts: Iterable[str]) -> list[str | float]:
+    """Read typed planes for `Slices`: a number is a position, and anything else a region."""
+    return [
+        float(t) if re.fullmatch(r"[-+]?\d+\.?\d*", t) else t for t in map(str.strip, texts) if t
+    ]
 
 
 def overview_step(schema: Schema) -> int:

@@ -21,7 +21,10 @@ def save(
     path: Path, kind: str, header: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]
 ) -> None:
     """Write tensors, and what is needed to rebuild their owner."""
-    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    plain = {
+        name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+        for name, tensor in tensors.items()
+    }
     about = {
         "format": FORMAT_VERSION,
         "kind": kind,
@@ -54,5 +57,5 @@ def load(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, torch.Tensor]
 def _checksum(header: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]) -> str:
     digest = hashlib.sha256(json.dumps(header).encode())
     for name in sorted(tensors):
-        digest.update(tensors[name].flatten().view(torch.uint8).numpy())
+        digest.update(tensors[name].flatten().view(torch.uint8).numpy().tobytes())
     return digest.hexdigest()

@@ -57,7 +57,7 @@ def read_volumes(path: Path, cohort: Cohort) -> pd.DataFrame:
 
 
 def read_graph(path: Path, names: Sequence[str], regions: Regions | None = None) -> pd.DataFrame:
-    """`[cause, effect]` weights, from a matrix with named columns or a list of `source` and `target`."""
+    """`[cause, effect]` weights, from a named matrix or a list of `source` and `target`."""
     table, match = read_table(path), name_matcher(names, regions)
     graph = pd.DataFrame(0.0, list(names), list(names))
     header = [snake_case(name) for name in table.header]

@@ -1,4 +1,4 @@
-"""The training loop that all models share: CPU or CUDA, `torchrun`, logging, validation, resuming."""
+"""The loop that all models share: CPU or CUDA, `torchrun`, logging, validation, resuming."""
 
 import json
 import time
@@ -47,6 +47,10 @@ class Batches(Protocol):
     def state_dict(self) -> dict[str, int]: ...
 
     def load_state_dict(self, state: Mapping[str, int]) -> None: ...
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def start(plan: Plan) -> Accelerator:
@@ -128,7 +132,7 @@ class _Run:
             waited = time.perf_counter() - began
             torch.manual_seed(hash((plan.seed, step, accelerator.process_index)))
             losses = objective.train()(batch, step / plan.steps)
-            total = sum(losses.values())
+            total = torch.stack([*losses.values()]).sum()
             if not torch.isfinite(total):
                 raise ScarError(
                     f"The loss became {float(total)} at step {step}; lower the learning rate."
@@ -185,8 +189,8 @@ class _Run:
         for name, value in self.settings.items():
             if header["settings"].get(name) != value:
                 raise ScarError(
-                    f"{self.folder} holds a run with {name} = {header['settings'].get(name)!r:.80}, "
-                    f"not {value!r:.80}. Choose another folder."
+                    f"{self.folder} holds a run with {name} = {header['settings'].get(name)!r:.80},"
+                    f" not {value!r:.80}. Choose another folder."
                 )
         groups: dict[str, dict[str, torch.Tensor]] = {}
         for key, tensor in tensors.items():

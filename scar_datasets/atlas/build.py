@@ -69,7 +69,8 @@ def build_atlas(
         regions = labelling.name_regions(set().union(*volumes.values()), table)
     else:
         raise AtlasError(
-            f"Give the template's labels with --labels, or put label maps beside the scans in {scans}."
+            "Give the template's labels with --labels, or put label maps beside the scans in"
+            f" {scans}."
         )
 
     fits = dict(

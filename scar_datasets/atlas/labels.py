@@ -10,6 +10,7 @@ from scipy import ndimage
 from scar_datasets.atlas.images import Volume
 from scar_datasets.atlas.regions import SYNTHSEG, snake_case
 from scar_datasets.errors import AtlasError
+from scar_datasets.render.jit import f32
 
 MAX_REGIONS = 255
 MAX_TABLE_BYTES = 2**20
@@ -81,19 +82,18 @@ def evidence_from_map(
     """Resample a hard map, or posteriors with one channel for each id in ascending order."""
     if labels.voxels.ndim == 3:
         regions = name_regions(label_ids(labels, path), names)
-        channels = ((label, np.float32(labels.voxels == label)) for label in regions)
+        channels: Iterable[np.ndarray] = (f32(labels.voxels == label) for label in regions)
     else:
         regions = name_regions(names or SYNTHSEG.values(), names)
         extra = labels.voxels.shape[3] - len(regions)
         if extra not in (0, 1):
             raise AtlasError(
-                f"{path} has {labels.voxels.shape[3]} channels. Posteriors need one for each of the "
-                f"{len(regions)} regions, after an optional first one for the background."
+                f"{path} has {labels.voxels.shape[3]} channels. Posteriors need one for each of the"
+                f" {len(regions)} regions, after an optional first one for the background."
             )
-        posteriors = np.moveaxis(labels.voxels[..., extra:], 3, 0) / labels.voxels.max()
-        channels = zip(regions, posteriors, strict=True)
+        channels = np.moveaxis(labels.voxels[..., extra:], 3, 0) / labels.voxels.max()
     shape, maps = template.voxels.shape, {}
-    for label, channel in channels:
+    for label, channel in zip(regions, channels, strict=True):
         maps[label] = _cropped(Volume(channel, labels.affine).resampled(shape, template.affine))
     evidence = _with_background(maps, shape)
     brain, labelled = template.voxels > 0, evidence[0][1] < 0.5
@@ -118,14 +118,14 @@ def evidence_from_votes(
     evidence = {}
     for label, tally in zip(ids[1:], tallies[1:], strict=True):
         box, share = _cropped(
-            ndimage.gaussian_filter(np.float32(tally.reshape(image.shape) / voters), 0.6)
+            ndimage.gaussian_filter(f32(tally.reshape(image.shape) / voters), 0.6)
         )
         values, weights = image[box], share**3 * (image[box] > 0) + 1e-12
         mean = np.average(values, weights=weights)
         spread = np.sqrt(np.average((values - mean) ** 2, weights=weights)) + 0.02
         fit = np.exp(-0.5 * ((values - mean) / spread) ** 2) + 0.01
-        evidence[int(label)] = box, np.float32(share * fit * (values > 0))
-    return {0: (tuple(map(slice, image.shape)), np.float32(image == 0) * 0.05), **evidence}
+        evidence[int(label)] = box, f32(share * fit * (values > 0))
+    return {0: (tuple(map(slice, image.shape)), f32(image == 0) * 0.05), **evidence}
 
 
 def choose_labels(evidence: Evidence, weights: Mapping[int, float]) -> np.ndarray:

@@ -119,7 +119,7 @@ def _fit_velocity(
     steps: int,
     step_length: float,
 ) -> torch.Tensor:
-    """Add a smooth update `[1, 3, X, Y, Z]`, in mm, to `start` that raises the local correlation."""
+    """Add to `start` a smooth `[1, 3, X, Y, Z]` update, in mm, that raises the similarity."""
     shape = [side // 2 + 1 for side in fixed.shape[2:]]
     start = torch.zeros(1, 3, *shape) if start is None else _resized(start, shape)
     update = torch.zeros_like(start, requires_grad=True)
@@ -146,7 +146,7 @@ def _fit_velocity(
 
 
 def _flow(velocity: torch.Tensor, spacing: int, shape: tuple[int, ...]) -> torch.Tensor:
-    """Where `exp(velocity)` takes each point of a grid that spans the template: `[*shape, 3]` mm."""
+    """Where `exp(velocity)` takes each point of a grid over the template: `[*shape, 3]` mm."""
     displacement = DVF2DDF(num_steps=5, padding_mode="border")(velocity / spacing)
     nodes = _lattice(velocity.shape[2:]).movedim(-1, 0)
     return _resized((nodes + displacement) * spacing, list(shape))[0].movedim(0, -1)

@@ -55,11 +55,12 @@ def node_window(template: np.ndarray) -> np.ndarray:
 def match_volumes(
     atlas: Atlas, population: Population, wanted: np.ndarray, window: np.ndarray
 ) -> Population:
-    """Correct each velocity field until the regions have the `[N, regions]` log volumes of its scan.
+    """Correct each velocity until the regions have its scan's `[N, regions]` log volumes.
 
     Registration is kept smooth, so it falls short on the largest and smallest ventricles, and a
-    model fitted to it would vary too little. The correction is a sum of one smooth swelling for each
-    region, found by damped Gauss-Newton steps; small regions, whose labels are noisy, count less.
+    model fitted to it would vary too little. The correction is a sum of one smooth swelling for
+    each region, found by damped Gauss-Newton steps; small regions, whose labels are noisy, count
+    less.
     """
     swellings = np.stack([_swelling(atlas, label, window) for label in atlas.regions.values()])
     mean, scale = population.velocities.mean(axis=0), np.exp(population.log_scales.mean(axis=0))
@@ -121,7 +122,11 @@ def fit_modes(atlas: Atlas, population: Population, modes: int) -> Atlas:
         .reshape(-1, *population.velocities.shape[1:])
     )
     return replace(
-        atlas, velocities=steps, gains=np.float64(gains), log_scales=log_scales, log_volumes=volumes
+        atlas,
+        velocities=steps,
+        gains=gains.astype(float),
+        log_scales=log_scales,
+        log_volumes=volumes,
     )
 
 

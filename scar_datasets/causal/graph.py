@@ -15,7 +15,8 @@ def node_link(
 ) -> dict[str, Any]:
     """The declared edges, and the two truths that the equations do not tell.
 
-    `latent` and `spillover` stand beside `edges`, and again under `graph`, where networkx keeps them.
+    `latent` and `spillover` stand beside `edges`, and again under `graph`, where networkx keeps
+    them.
     """
     model = recipe.model
     natural = [r for r in model.regions if r not in model or model[r].uses_baseline]

@@ -106,9 +106,11 @@ class Model(dict[str, Variable]):
         for name in self.order:
             variable = self[name]
             inputs = {
-                typed: baseline(name, {p: values[p] for p in self.parents(name)})
-                if meant == BASELINE
-                else values[meant]
+                typed: (
+                    baseline(name, {p: values[p] for p in self.parents(name)})
+                    if meant == BASELINE
+                    else values[meant]
+                )
                 for typed, meant in variable.inputs.items()
             }
             try:
@@ -159,12 +161,13 @@ class Model(dict[str, Variable]):
             raise ValueError("this name is reserved; choose another")
         if not name.isidentifier() or len(name) > MAX_NAME:
             raise ValueError(
-                f"a name is a region, a dotted setting, or up to {MAX_NAME} letters, digits and "
-                f"underscores that do not begin with a digit.{suggest(name, [*self.regions, *SETTINGS])}"
+                f"a name is a region, a dotted setting, or up to {MAX_NAME} letters, digits and"
+                " underscores that do not begin with a"
+                f" digit.{suggest(name, [*self.regions, *SETTINGS])}"
             )
         if near := _misspelt_region(name, self.regions):
             raise ValueError(
-                f"it looks like a region but is none, so it would not change the image. Did you "
+                "it looks like a region but is none, so it would not change the image. Did you "
                 f"mean {near}? If not, choose a name that is less like it"
             )
 

@@ -73,12 +73,14 @@ def random_equations(
 
     def simulate(name: str, text: str) -> np.ndarray:
         formula, columns = Formula(text), pilot | {"baseline": baselines.get(name, np.ones(PILOT))}
-        return np.array(
-            [
-                formula({p: columns[p][n] for p in formula.names}, lambda _, u=u: [u])
-                for n, u in enumerate(draw(f"noise {name}", PILOT))
-            ]  # type: ignore[misc]
-        )
+        noise = draw(f"noise {name}", PILOT, 1).tolist()
+
+        def one(n: int) -> float:
+            return formula(
+                {parent: columns[parent][n] for parent in formula.names}, lambda _: noise[n]
+            )
+
+        return np.array([one(n) for n in range(PILOT)])
 
     for name in (names[i] for i in draw("order", len(names)).argsort()):
         terms = []

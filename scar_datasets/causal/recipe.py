@@ -97,11 +97,14 @@ class Recipe:
         cls, text: str | bytes, *, folder: Path = Path(), name: str = "recipe"
     ) -> "Recipe":
         """Parse a recipe. The path of its atlas is relative to `folder`."""
-        content = {"name": name, "variables": {}} | _keys(parse_yaml(text), _KEYS, "A recipe")
+        content = _keys(parse_yaml(text), _KEYS, "A recipe")
         anatomy = _keys(_mapping("anatomy", content.get("anatomy")), _ANATOMY_KEYS, "`anatomy`")
         if anatomy.get("atlas", "default") != "default":
             anatomy["atlas"] = folder / Path(str(anatomy["atlas"])).expanduser()
-        return cls(**content | {"anatomy": anatomy})
+        content.setdefault("name", name)
+        content.setdefault("variables", {})
+        content["anatomy"] = anatomy
+        return cls(**content)
 
     @classmethod
     def random(
@@ -127,7 +130,10 @@ class Recipe:
         spread = number("spread", spread, 0, MAX_SPREAD)
         return cls(
             name=f"random_{seed}",
-            description=f"A random graph of density {density}, with {mechanism} mechanisms and {noise} noise.",
+            description=(
+                f"A random graph of density {density}, with {mechanism} mechanisms and {noise}"
+                " noise."
+            ),
             anatomy={"spread": spread},
             variables=random_equations(variables, regions, density, mechanism, noise, spread, seed),
         )
@@ -138,8 +144,10 @@ class Recipe:
             "name": self.name,
             "description": self.description,
             "splits": self.splits,
-            "anatomy": {"atlas": atlas or self.atlas_source, "spread": self.spread}
-            | ({"field_of_view": list(self.field_of_view)} if self.field_of_view else {}),
+            "anatomy": (
+                {"atlas": atlas or self.atlas_source, "spread": self.spread}
+                | ({"field_of_view": list(self.field_of_view)} if self.field_of_view else {})
+            ),
             "variables": {name: variable.equation.text for name, variable in self.model.items()},
             "hidden": list(self.hidden),
             "bands": self.bands,

@@ -14,14 +14,14 @@ class _Loader(yaml.BaseLoader):
     depth = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
+        is_alias = self.check_event(yaml.AliasEvent)
         self.depth += 1
         if self.depth > MAX_DEPTH:
-            raise RecipeError(f"The recipe is nested deeper than {MAX_DEPTH} levels.")
+            raise RecipeError(f"The YAML is nested deeper than {MAX_DEPTH} levels.")
         node = super().compose_node(parent, index)
         self.depth -= 1
-        if node and not isinstance(node, yaml.ScalarNode) and getattr(node, "seen", False):
+        if is_alias and not isinstance(node, yaml.ScalarNode):
             raise RecipeError("A YAML alias may repeat an equation, but not a list or a mapping.")
-        node.seen = True  # type: ignore[union-attr]
         return node
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:

@@ -25,6 +25,7 @@ _COMMANDS = {
         "Score counterfactual images or estimated effects.",
     ),
     "causalx": ("scar_models.cli.causalx:causalx", "Segment and explain tumors with CausalX-Net."),
+    "augment": ("scar_models.cli.augment:augment", "Rebalance data with counterfactual images."),
 }
 
 

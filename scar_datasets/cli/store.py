@@ -26,7 +26,8 @@ def generate(recipe: str, output: Path, **arguments: Any) -> None:
 
     manifest = generate(recipe, output, progress=True, **arguments)
     click.echo(
-        f"{output} holds {', '.join(f'{size} {name}' for name, size in manifest.splits.items())} subjects."
+        f"{output} holds {', '.join(f'{size} {name}' for name, size in manifest.splits.items())}"
+        " subjects."
     )
 
 

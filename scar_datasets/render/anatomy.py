@@ -33,7 +33,7 @@ class Anatomy:
 
     @classmethod
     def from_velocity(cls, atlas: Atlas, velocity: np.ndarray, scale: np.ndarray) -> "Anatomy":
-        """Integrate a float32 `[3, x, y, z]` velocity in mm, for a head of relative size `scale`."""
+        """Integrate a float32 `[3, x, y, z]` velocity in mm, for a head of relative `scale`."""
         nodes = _exponential(velocity, f32(atlas.origin))
         return cls(nodes, NODE_SPACING * scale, (atlas.centre - atlas.origin) / NODE_SPACING)
 
@@ -55,7 +55,7 @@ class Anatomy:
         return [f32(axis / self.cell[a] + self.centre[a]) for a, axis in enumerate(grid.axes)]
 
     def least_jacobian(self) -> float:
-        """The least Jacobian determinant at any corner of any cell. The map folds where it is < 0."""
+        """The least Jacobian determinant at any corner of any cell. Below 0, the map folds."""
         return float(_least_jacobian(self.nodes)) / NODE_SPACING**3
 
 

@@ -1,6 +1,7 @@
 """Regions whose bands overlap, and so must be brought to their volumes together (Eqs. 9 to 11)."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -67,12 +68,18 @@ class Cluster:
         return after - before
 
     def slopes(self, voxels: Voxels) -> np.ndarray:
-        """`[256, bands]`: the voxels that each label gains for each mm of each band's strength."""
+        """`[256, bands]`: the voxels that each label gains for each mm of each band's strength.
 
-        def counts(strengths: np.ndarray) -> np.ndarray:
-            return soft_counts(self._map, self.move(voxels.points.copy(), strengths))
-
-        return np.stack([counts(s) - counts(-s) for s in np.eye(len(self.bands)) / 4], axis=1) * 2
+        The voxels are tried at four offsets, since a flat wall can line up with any one lattice.
+        """
+        gains = np.zeros((256, len(self.bands)))
+        for column, band in enumerate(self.bands):
+            inside = voxels.points.take(select(voxels.points, f32(band.corner), band.live), axis=1)
+            for offset, strength in product((-0.375, -0.125, 0.125, 0.375), (-0.25, 0.25)):
+                points = inside + f32(offset)
+                band.move(points, strength)
+                gains[:, column] += np.sign(strength) * soft_counts(self._map, points) / 2
+        return gains
 
     def solve(
         self, voxels: Voxels, baseline: np.ndarray, target: np.ndarray, jacobian: np.ndarray

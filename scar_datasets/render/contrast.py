@@ -59,7 +59,7 @@ class Contrasts:
     timing: np.ndarray
     """`[4, 3]`: TR, TE and TI (0 for none) of each contrast, in ms."""
     mixing: np.ndarray
-    """The template intensities at which fluid ends, grey matter begins and ends, and white begins."""
+    """The intensities at which fluid ends, grey matter begins and ends, and white begins."""
     details: np.ndarray
     """The amounts of texture, ventricle lining, white matter spots, vessels and iron."""
     fine: Texture
@@ -126,7 +126,7 @@ class Contrasts:
 
     @cached_property
     def _table(self) -> np.ndarray:
-        """`[LEVELS + 1, 4]`: the signals for each template intensity. The brain's edge fades to 0."""
+        """`[LEVELS + 1, 4]`: the signals for each template intensity. The edge fades to 0."""
         fluid, grey, white = (self.signals[name] for name in ("fluid", "grey", "white"))
         knots = [0, 0.6 * self.mixing[0], *self.mixing, 1.5]
         values = np.array([0 * fluid, fluid, fluid, grey, grey, white, white + (white - grey)])

@@ -123,7 +123,7 @@ class Control:
 
     @cached_property
     def spillover(self) -> dict[tuple[str, str], tuple[float, float]]:
-        """What a free region gains when a controlled one grows and the other controlled ones do not.
+        """What a free region gains when one controlled region grows and the others do not.
 
         It is measured on the mean anatomy, and given in ml per ml and in percent per percent.
         """

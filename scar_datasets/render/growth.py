@@ -38,7 +38,7 @@ def nearest_site(atlas: Atlas, point: np.ndarray) -> np.ndarray:
 
 
 def spread(atlas: Atlas, site: np.ndarray, volume: float, key: Key) -> Field:
-    """Arrival times of edema, which follows white matter, and of the solid mass, which does less so.
+    """Arrival times of edema, which follows white matter, and of the mass, which does less so.
 
     The times do not depend on `volume` (ml), which only says how far to follow them. So a larger
     tumor is the same lesion, later.
@@ -100,7 +100,7 @@ def _sites(atlas: Atlas) -> tuple[np.ndarray, np.ndarray]:
 
 @lru_cache(maxsize=4)
 def _medium(atlas: Atlas) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The open voxels, their share of white matter, and how much fluid and dura slow a lesion there."""
+    """The open voxels, their share of white matter, and how much fluid and dura slow them."""
     tissue = describe_tissue(atlas)
     intensity, (fluid, grey, _) = tissue.intensity[tissue.open], tissue.levels
     barrier = 1 + np.clip((grey - intensity) / (grey - fluid), 0, 1) + 12 * tissue.dura[tissue.open]

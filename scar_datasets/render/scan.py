@@ -33,25 +33,25 @@ class Scan:
         return int(np.ceil(3 * self.blur / resolution))
 
     def acquire(self, image: np.ndarray, channel: int, grid: Grid) -> None:
-        """Change a C-contiguous `[X, Y, Z]` image in place. Within `reach` of its faces it is spoilt."""
+        """Change a C-contiguous `[X, Y, Z]` image in place; within `reach` of a face, wrongly."""
         source = image
         if self.blur:
             source = _blurred(
                 image, _taps(self.blur / grid.resolution, self.reach(grid.resolution))
             )
         x, y, z = (f32(axis / BIAS_RADIUS_MM) for axis in grid.axes)
-        places = [np.array(indices) for indices in grid.indices]
+        i, j, k = map(np.array, grid.indices)
         curve = (
             f32(np.linspace(0, CURVE_TOP, CURVE_STEPS + 1) ** self.gamma)
             if self.gamma != 1
             else f32([])
         )
-        salt = np.uint64(uniforms((*self.key, "noise", channel), 1)[0] * 2**52)
+        salt = u64(uniforms((*self.key, "noise", channel), 1)[0] * 2**52)
         bias = f32(self.bias * self.gamma * self._bias_pattern(channel))
-        _acquire(source, image, x, y, z, *places, bias, curve, f32(self.noise), salt, _normals())
+        _acquire(source, image, x, y, z, i, j, k, bias, curve, f32(self.noise), salt, _normals())
 
     def _bias_pattern(self, channel: int) -> np.ndarray:
-        """Weights of nine polynomials that have unit variance over a ball; mostly shared by channels."""
+        """Weights of nine polynomials of unit variance over a ball; channels mostly share them."""
         weights = ndtri(uniforms((*self.key, "bias"), 9)) + 0.5 * ndtri(
             uniforms((*self.key, "bias", channel), 9)
         )

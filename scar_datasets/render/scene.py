@@ -47,8 +47,8 @@ class Scene:
         voxels = self._render_tissue(wide)
         for channel, image in zip(self.channels, voxels["image"], strict=True):
             scan.acquire(image, channel, wide)
-        inner = (..., *(slice(reach, reach + side) for side in grid.shape))
-        return {key: np.ascontiguousarray(array[inner]) for key, array in voxels.items()}
+        inner = [slice(reach, reach + side) for side in grid.shape]
+        return {key: np.ascontiguousarray(array[:, *inner]) for key, array in voxels.items()}
 
     def _render_tissue(self, grid: Grid) -> dict[str, np.ndarray]:
         atlas, blur = self.warp.atlas, max(grid.resolution, 1)

@@ -20,7 +20,7 @@ class Tissue:
     levels: tuple[float, float, float]
     """The template's typical intensity in fluid, grey matter and white matter."""
     solid: np.ndarray
-    """bool `[256]`: the labels that a lesion may cover, which is all but ventricles and background."""
+    """bool `[256]`: the labels that a lesion may cover; all but ventricles and background."""
     deep_nuclei: np.ndarray
     """`[256]`: how much darker each label is in T2 and FLAIR than its T1 suggests, up to 1."""
     intensity: np.ndarray

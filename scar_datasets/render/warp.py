@@ -40,7 +40,7 @@ class Warp:
             yield slab
 
     def is_clipped(self, move: Callable[[np.ndarray], None] | None = None) -> bool:
-        """Whether the brain touches a face of the 1 mm grid, after `move` has deformed it further."""
+        """Whether the brain touches a face of the 1 mm grid, once `move` has deformed it too."""
         grid = Grid.covering(self.field_of_view, 1)
         used = self._spans[..., 0] < self._spans[..., 1]
         cells = [*np.nonzero(used), (self._spans[used] - [0, 1]).ravel()]

@@ -1,4 +1,4 @@
-"""The dataset card: the README of a stored dataset, which also tells stock `datasets` its configs."""
+"""The dataset card: a stored dataset's README, which also gives stock `datasets` its configs."""
 
 import json
 import re
@@ -11,9 +11,10 @@ from huggingface_hub import DatasetCard, DatasetCardData
 from scar_datasets import markdown
 from scar_datasets.accuracy import counted_volumes
 from scar_datasets.atlas.regions import snake_case
+from scar_datasets.causal.recipe import Recipe
 from scar_datasets.cohort import Cohort
 from scar_datasets.preview import draw_preview
-from scar_datasets.store.manifest import CARD, FOLDERS, Manifest
+from scar_datasets.store.manifest import CARD, DEFAULT_FORMATS, FOLDERS, Manifest, parse_formats
 from scar_datasets.store.staging import write
 
 TEMPLATE = Path(__file__).with_name("card.md.jinja")
@@ -30,6 +31,12 @@ def write_card(folder: Path, manifest: Manifest, cohort: Cohort) -> list[Path]:
         folder / NOTICE, (cohort.recipe.atlas.credits or "The atlas names no credits.\n").encode()
     )
     return [folder / name for name in (CARD, PREVIEW, NOTICE)]
+
+
+def card_of_recipe(source: str) -> str:
+    """The card that a recipe gets with all its defaults, without generating it."""
+    cohorts = [Cohort(source, split) for split in Recipe.load(source).splits]
+    return render_card(Manifest.describing(cohorts, parse_formats(DEFAULT_FORMATS)), cohorts[0])
 
 
 def render_card(manifest: Manifest, cohort: Cohort) -> str:
@@ -123,7 +130,9 @@ def _configs(manifest: Manifest) -> dict[str, Any]:
         "dataset_info": [
             {
                 "config_name": name,
-                "description": f"Content digest {manifest.digest or 'unknown until it is generated'}",
+                "description": (
+                    f"Content digest {manifest.digest or 'unknown until it is generated'}"
+                ),
                 "splits": [
                     {"name": split, "num_examples": size} for split, size in manifest.splits.items()
                 ],

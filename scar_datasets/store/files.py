@@ -62,7 +62,8 @@ class LocalFiles:
         ):
             if path not in ignore and not checksum.matches(self.root / path):
                 problems.append(
-                    f"{path} is {'changed or damaged' if (self.root / path).exists() else 'missing'}"
+                    f"{path} is"
+                    f" {'changed or damaged' if (self.root / path).exists() else 'missing'}"
                 )
         for unit in manifest.units:
             extra = (

@@ -3,7 +3,7 @@
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -15,15 +15,21 @@ from tqdm import tqdm
 from scar_datasets.cohort import Cohort, Source, open_source
 from scar_datasets.errors import StoreError
 from scar_datasets.parallel import run_all
-from scar_datasets.render.scene import RENDER_VERSION
 from scar_datasets.store import nifti_format, parquet_format
 from scar_datasets.store.card import write_card
 from scar_datasets.store.files import LocalFiles
-from scar_datasets.store.manifest import ATLAS, MANIFEST, RECIPE, Manifest, digest_of, parse_formats
+from scar_datasets.store.manifest import (
+    ATLAS,
+    DEFAULT_FORMATS,
+    MANIFEST,
+    RECIPE,
+    Checksum,
+    Manifest,
+    digest_of,
+    parse_formats,
+)
 from scar_datasets.store.shards import Shard, checksums
 from scar_datasets.store.staging import check_same, publish, staging, unpublish, write
-
-DEFAULT_FORMATS = ("zarr", "parquet")
 
 
 def generate(
@@ -52,7 +58,7 @@ def generate(
         Cohort(source, name, **options)
         for name in ([split] if split else open_source(source).splits)
     ]
-    manifest = describe(cohorts, parse_formats(formats))
+    manifest = Manifest.describing(cohorts, parse_formats(formats))
     recipe = cohorts[0].recipe
     text = recipe.to_yaml(atlas="default" if recipe.atlas_source == "default" else ATLAS)
     if (folder / MANIFEST).exists():
@@ -64,7 +70,8 @@ def generate(
         )
         if not manifest.renderable:
             raise StoreError(
-                f"{folder} is finished, and its callables may have been others. Choose another folder."
+                f"{folder} is finished, and its callables may have been others. Choose another"
+                " folder."
             )
         return files.verify(progress=progress)
 
@@ -115,7 +122,7 @@ def generate(
         extras = [stage / RECIPE]
         if recipe.atlas_source != "default":
             extras.append(Path(shutil.copyfile(recipe.atlas_source, stage / ATLAS)))
-        written = {}
+        written: dict[str, Checksum] = {}
         for cohort in cohorts:
             if not all(map(Shard.is_present, shards(cohort))):
                 raise StoreError(
@@ -136,26 +143,7 @@ def generate(
     return manifest
 
 
-def describe(cohorts: Sequence[Cohort], formats: list[str]) -> Manifest:
-    """The manifest of some splits, without any files."""
-    first = cohorts[0]
-    return Manifest(
-        schema=first.schema,
-        splits={cohort.split: len(cohort) for cohort in cohorts},
-        formats=formats,
-        shard_size=16 if first.schema.resolution < 1.5 else 32,
-        seed=first.seed,
-        spread=first.recipe.spread,
-        do=first.recipe.interventions,
-        render_version=RENDER_VERSION,
-        atlas_digest=first.recipe.atlas.digest,
-        renderable=not first.recipe.has_callables,
-        digest="",
-        files={},
-    )
-
-
-def _job(manifest: Manifest, recipe: str) -> Mapping[str, Any]:
+def _job(manifest: Manifest, recipe: str) -> dict[str, Any]:
     """All that decides a dataset's content."""
     settings = {k: v for k, v in asdict(manifest).items() if k not in ("schema", "digest", "files")}
     return {
@@ -193,7 +181,8 @@ def _write_tables(cohort: Cohort, shards: Sequence[Shard], stage: Path) -> list[
     def rows() -> Iterator[dict[str, Any]]:
         return chain.from_iterable(map(Shard.rows, shards))
 
-    paths, stream = [], rows()
+    paths: list[Path] = []
+    stream = rows()
     while part := list(islice(stream, parquet_format.TABULAR_ROWS)):
         paths.append(stage / "tabular" / cohort.split / parquet_format.file_name(len(paths)))
         parquet_format.write_table(paths[-1], cohort.schema, part)

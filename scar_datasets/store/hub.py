@@ -182,7 +182,8 @@ def pull(
     for name in [*splits, *formats]:
         if name not in [*whole.splits, *whole.formats]:
             raise StoreError(
-                f"{repo_id} has no {name!r}, only {', '.join(whole.splits)} as {', '.join(whole.formats)}."
+                f"{repo_id} has no {name!r}, only {', '.join(whole.splits)} as"
+                f" {', '.join(whole.formats)}."
             )
     if (folder / MANIFEST).exists():
         held = LocalFiles(folder).manifest()
@@ -220,8 +221,8 @@ def _check_limits(manifest: Manifest) -> None:
         or max(Counter(path.parent for path in paths).values()) > MAX_FOLDER_FILES
     ):
         raise StoreError(
-            f"The Hub takes fewer than {MAX_FILES} files in a repository and {MAX_FOLDER_FILES} in a folder. "
-            "Generate fewer subjects for each repository, or fewer formats."
+            f"The Hub takes fewer than {MAX_FILES} files in a repository and {MAX_FOLDER_FILES} in"
+            " a folder. Generate fewer subjects for each repository, or fewer formats."
         )
 
 

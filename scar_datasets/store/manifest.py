@@ -8,8 +8,10 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from scar_datasets.cohort import Cohort
 from scar_datasets.errors import StoreError, suggest
 from scar_datasets.files import sha256
+from scar_datasets.render.scene import RENDER_VERSION
 from scar_datasets.sample import Schema
 
 FORMAT_VERSION = 1
@@ -17,6 +19,7 @@ MANIFEST, CARD, RECIPE, ATLAS = "manifest.json", "README.md", "recipe.yaml", "at
 MAX_BYTES = 2**29
 FOLDERS = {"tabular": "tabular", "parquet": "data", "zarr": "zarr", "nifti": "nifti"}
 """Each format's folder, which has one folder for each split. `tabular` is always written."""
+DEFAULT_FORMATS = ("zarr", "parquet")
 _SAFE_PATH = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)
 
 
@@ -50,6 +53,25 @@ class Manifest:
     digest: str
     """Names the data. A partial download keeps the digest of the whole."""
     files: dict[str, Checksum]
+
+    @classmethod
+    def describing(cls, cohorts: Sequence[Cohort], formats: list[str]) -> "Manifest":
+        """The manifest of some splits, without any files."""
+        first = cohorts[0]
+        return cls(
+            schema=first.schema,
+            splits={cohort.split: len(cohort) for cohort in cohorts},
+            formats=formats,
+            shard_size=16 if first.schema.resolution < 1.5 else 32,
+            seed=first.seed,
+            spread=first.recipe.spread,
+            do=first.recipe.interventions,
+            render_version=RENDER_VERSION,
+            atlas_digest=first.recipe.atlas.digest,
+            renderable=not first.recipe.has_callables,
+            digest="",
+            files={},
+        )
 
     def to_bytes(self) -> bytes:
         content = {"format_version": FORMAT_VERSION, **asdict(self)}

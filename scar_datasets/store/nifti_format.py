@@ -68,8 +68,9 @@ def write_descriptions(
         f"{_DERIVED}/dataset_description.json": json.dumps(
             about | {"DatasetType": "derivative"}, indent=2
         ),
-        f"{_DERIVED}/dseg.tsv": "index\tname\n"
-        + "".join(f"{i}\t{name}\n" for name, i in schema.regions.items()),
+        f"{_DERIVED}/dseg.tsv": (
+            "index\tname\n" + "".join(f"{i}\t{name}\n" for name, i in schema.regions.items())
+        ),
     }
     if schema.has_tumor:
         texts[f"{_DERIVED}/desc-tumor_dseg.tsv"] = (

@@ -44,9 +44,11 @@ class ParquetWriter:
 
     def add(self, sample: Sample) -> None:
         columns = [
-            _nested(sample[field.name], field.type)
-            if isinstance(sample[field.name], np.ndarray)
-            else pa.array([sample[field.name]], field.type)
+            (
+                _nested(sample[field.name], field.type)
+                if isinstance(sample[field.name], np.ndarray)
+                else pa.array([sample[field.name]], field.type)
+            )
             for field in self._schema
         ]
         self._writer.write_table(pa.table(columns, schema=self._schema))

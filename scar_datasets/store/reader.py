@@ -49,7 +49,8 @@ class StoredDataset:
             raise StoreError(f"{refusal}: its recipe has Python callables, which are not stored.")
         if manifest.render_version != RENDER_VERSION:
             raise StoreError(
-                f"{refusal}: it was made by render version {manifest.render_version}, and this is {RENDER_VERSION}."
+                f"{refusal}: it was made by render version {manifest.render_version}, and this is"
+                f" {RENDER_VERSION}."
             )
         content = parse_yaml(self.read(RECIPE))
         atlas = str(self.files.local(ATLAS)) if ATLAS in manifest.files else "default"

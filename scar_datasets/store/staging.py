@@ -21,13 +21,11 @@ _JOB = "job.json"
 def staging(folder: Path, job: Mapping[str, Any]) -> Iterator[Path]:
     """Claim `folder` for a job, or for resuming it, and yield the hidden folder to write in."""
     stage = folder / STAGING
-    if not (stage / _JOB).exists() and not (folder / MANIFEST).exists():
-        if other := next(
-            (p.name for p in folder.glob("*") if p.name not in (STAGING, ".DS_Store")), None
-        ):
-            raise StoreError(
-                f"{folder} holds other files, such as {other}. Choose an empty folder."
-            )
+    others = [path.name for path in folder.glob("*") if path.name not in (STAGING, ".DS_Store")]
+    if others and not (stage / _JOB).exists() and not (folder / MANIFEST).exists():
+        raise StoreError(
+            f"{folder} holds other files, such as {others[0]}. Choose an empty folder."
+        )
     stage.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(stage / "lock", timeout=0):
@@ -35,8 +33,7 @@ def staging(folder: Path, job: Mapping[str, Any]) -> Iterator[Path]:
                 check_same(folder, json.loads((stage / _JOB).read_bytes()), job)
             else:
                 write(stage / _JOB, json.dumps(job).encode())
-            for leftover in stage.rglob(f"{PARTIAL}*"):
-                leftover.unlink(missing_ok=True)
+            _remove_partial_files(stage)
             yield stage
     except Timeout:
         raise StoreError(f"Another process is writing to {folder}.") from None
@@ -53,7 +50,8 @@ def check_same(folder: Path, found: Mapping[str, Any], wanted: Mapping[str, Any]
                 else ""
             )
             raise StoreError(
-                f"{folder} holds other data (its {name} differs{detail}). Choose another folder, or delete this one."
+                f"{folder} holds other data (its {name} differs{detail}). Choose another folder, or"
+                " delete this one."
             )
 
 
@@ -68,6 +66,7 @@ def publish(folder: Path, manifest: Manifest) -> None:
     With the card there, stock `datasets` fails on a split that is absent and sees none in part.
     """
     stage = folder / STAGING
+    _remove_partial_files(stage)
     for name in dict.fromkeys([CARD, *map(unit_of, manifest.files)]):
         if (stage / name).exists():
             (folder / name).parent.mkdir(exist_ok=True)
@@ -81,3 +80,9 @@ def unpublish(folder: Path, units: list[str]) -> None:
         if (folder / unit).exists() and not (folder / STAGING / unit).exists():
             (folder / STAGING / unit).parent.mkdir(exist_ok=True)
             (folder / unit).replace(folder / STAGING / unit)
+
+
+def _remove_partial_files(stage: Path) -> None:
+    """They are what a killed process was writing."""
+    for leftover in stage.rglob(f"{PARTIAL}*"):
+        leftover.unlink(missing_ok=True)

@@ -8,7 +8,7 @@ import numpy as np
 import zarr
 from zarr.abc.store import ByteRequest, RangeByteRequest, SuffixByteRequest
 from zarr.codecs import BloscCodec, Crc32cCodec
-from zarr.core.buffer import Buffer, BufferPrototype
+from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
 from zarr.storage import MemoryStore
 
 from scar_datasets.errors import StoreError
@@ -85,8 +85,11 @@ class _ManifestStore(MemoryStore):
         self._files, self._manifest, self._read_whole = files, manifest, read_whole
 
     async def get(
-        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
-    ) -> Buffer:  # type: ignore[override]
+        self,
+        key: str,
+        prototype: BufferPrototype | None = None,
+        byte_range: ByteRequest | None = None,
+    ) -> Buffer:
         if key not in self._manifest.files:
             raise StoreError(f"The manifest of {self._files} lacks {key}.")
         size = self._manifest.files[key].size
@@ -97,4 +100,4 @@ class _ManifestStore(MemoryStore):
                 data = self._files.read(key, size, size - length, size)
             case _:
                 data = self._read_whole(key)[byte_range.offset if byte_range else 0 :]
-        return prototype.buffer.from_bytes(data)
+        return (prototype or default_buffer_prototype()).buffer.from_bytes(data)

@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
+from scar_loaders.brats import BratsCases
+
 from scar_datasets.causal.recipe import locate
 from scar_datasets.causal.settings import CONTRASTS
 from scar_datasets.cohort import Cohort
 from scar_datasets.errors import ScarError
-from scar_loaders.brats import BratsCases
 
 
 def open_cases(
@@ -30,6 +31,7 @@ def open_cases(
     schema = cohort.schema
     if not schema.has_tumor or schema.channels != list(CONTRASTS) or schema.resolution != 1:
         raise ScarError(
-            f"{source} needs tumors and the contrasts {', '.join(CONTRASTS)} at 1 mm, as scar/tumor has."
+            f"{source} needs tumors and the contrasts {', '.join(CONTRASTS)} at 1 mm, as scar/tumor"
+            " has."
         )
     return cohort

@@ -25,7 +25,7 @@ class Prediction(NamedTuple):
 
     @property
     def labels(self) -> np.ndarray:
-        """uint8 `[X, Y, Z]`. Parts far smaller than the largest, and a speck of enhancement, are dropped."""
+        """uint8 `[X, Y, Z]`, without relatively tiny parts or a mere speck of enhancement."""
         background, necrosis, edema, enhancing = self.chances
         core = np.where(enhancing > necrosis, np.uint8(3), np.uint8(1))
         labels = np.where(necrosis + enhancing > edema, core, np.uint8(2)) * (background < 0.5)
@@ -94,7 +94,7 @@ def slide(
     do: Intervention = NULL,
 ) -> np.ndarray:
     """Blend `function(patch, do)` over windows of the training size. It is 0 outside the brain."""
-    brain = (image > 0).any(axis=0)
+    brain = (image > 0).max(axis=0)
     if not brain.any():
         raise ScarError("The image is empty.")
     box = (..., *ndimage.find_objects(brain.view(np.uint8))[0])

@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 import torchio as tio
+from scar_loaders.views import Patches, overview_step
 from torch.nn import functional
 
 from scar_datasets.render.grid import Window
 from scar_datasets.sample import LazySample, Sample
-from scar_loaders.views import Patches, overview_step
 
 MODALITY_DROPOUT = 0.12
 
@@ -75,11 +75,11 @@ class Augment:
             tumor=tio.LabelMap(tensor=torch.from_numpy(patch["tumor"])),
         )
         subject = self._spatial(subject)
-        return {"image": subject["image"].data, "tumor": subject["tumor"].data.byte()}
+        return {"image": subject.image.data, "tumor": subject.tumor.data.byte()}
 
 
 def _vary_acquisition(channel: torch.Tensor, brain: torch.Tensor) -> torch.Tensor:
-    """Give one contrast its own gain, shading, grain, rim, thick slices and slight misregistration."""
+    """Give one contrast its own gain, shading, grain, rim, thick slices and misregistration."""
     gain, offset, shading, grain, rim, thick, moved = torch.rand(7).tolist()
     image, shape = channel[None, None], channel.shape
 
@@ -104,7 +104,7 @@ def _vary_acquisition(channel: torch.Tensor, brain: torch.Tensor) -> torch.Tenso
         axis = int(torch.multinomial(torch.tensor([0.2, 0.2, 0.6]), 1))
         coarse[axis] = int(shape[axis] / (1.5 + 12 * thick))
         image = functional.interpolate(
-            functional.adaptive_avg_pool3d(image, coarse), shape, mode="trilinear"
+            functional.interpolate(image, coarse, mode="area"), shape, mode="trilinear"
         )
     if moved < 0.15:
         image = image.roll(torch.randint(-1, 2, (3,)).tolist(), (2, 3, 4))

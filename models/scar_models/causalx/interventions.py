@@ -3,6 +3,7 @@
 A region is a `[1, 1, X, Y, Z]` mask on the image's grid.
 """
 
+import re
 from dataclasses import dataclass
 
 import torch
@@ -82,9 +83,38 @@ class ClampFeatures(Intervention):
         return torch.where(touched > 0, self.value, latent)
 
 
+def parse_intervention(text: str, region: torch.Tensor | None = None) -> Intervention:
+    """Read `t1ce=0`, `flair=0.5` or `t1ce=t1`; within a region, also `t2+=1` and `features=0`.
+
+    >>> parse_intervention("FLAIR = 0.5")
+    ScaleModality(modality='flair', factor=0.5)
+    """
+    parts = re.fullmatch(
+        r"(\w+)(\+?=)(?:(-?\d{1,3}(?:\.\d*)?)|(\w+))", text.replace(" ", "").lower()
+    )
+    if not parts:
+        raise ScarError(f"{text!r} should be like t1ce=0, flair=0.5, t1ce=t1, t2+=1 or features=0.")
+    name, sign, number, other = parts.groups()
+    for modality in {name, other} - {None, "features"}:
+        channel_of(modality)
+    match region, name, sign, number:
+        case None, "features", _, _:
+            pass
+        case None, _, "=", _:
+            return ScaleModality(name, float(number)) if number else ReplaceModality(name, other)
+        case torch.Tensor(), "features", "=", str():
+            return ClampFeatures(region, float(number))
+        case torch.Tensor(), _, _, str() if name != "features":
+            return EditRegion(name, region, **{"factor" if sign == "=" else "shift": float(number)})
+    raise ScarError(
+        f"{text!r} {'needs' if region is None else 'cannot be kept to'} a region (--roi)."
+    )
+
+
 def channel_of(modality: str) -> int:
     if modality.lower() not in CONTRASTS:
         raise ScarError(
-            f"There is no modality {modality!r}, only {', '.join(CONTRASTS)}.{suggest(modality, CONTRASTS)}"
+            f"There is no modality {modality!r}, only"
+            f" {', '.join(CONTRASTS)}.{suggest(modality, CONTRASTS)}"
         )
     return CONTRASTS.index(modality.lower())

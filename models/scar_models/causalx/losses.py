@@ -46,7 +46,9 @@ class Objective(nn.Module):
     def _mechanisms(self, out: Output, truth: torch.Tensor) -> torch.Tensor:
         """The edges are sparse, and each equation explains its variable without its noise."""
         scm, s = self.model.scm, self.model.architecture.stem
-        assert scm and out.causal is not None and out.modalities is not None
+        assert scm
+        assert out.causal is not None
+        assert out.modalities is not None
         latent = functional.mse_loss(
             scm.f_z(out.modalities, out.latent.shape[2:]).float(), out.latent.detach().float()
         )
@@ -59,7 +61,7 @@ class Objective(nn.Module):
     def _priors(
         self, image: torch.Tensor, truth: torch.Tensor, chances: torch.Tensor
     ) -> torch.Tensor:
-        """Now and then, remove a modality from the patch that has most of the class that needs it."""
+        """Now and then, remove a modality from the patch with most of the class that needs it."""
         chance, choice = torch.rand(2).tolist()
         modality, name = list(PRIORS.items())[int(choice * len(PRIORS))]
         inside = truth == (target := CLASS_NAMES.index(name))

@@ -82,7 +82,7 @@ class CausalXNet(nn.Module):
         )
 
     def counterfactual(self, image: torch.Tensor, noise: Noise, do: Intervention) -> torch.Tensor:
-        """Action and prediction: the logits that the SCM gives under `do`, with the case's own noise."""
+        """Action and prediction: the SCM's logits under `do`, with the case's own noise."""
         scm, modalities = self._require_scm(), self._modalities(do.on_image(image))
         latent = do.on_latent(scm.f_z(modalities, noise.z.shape[2:]) + noise.z)
         return self._enlarge(scm.f_y(modalities, latent)) + noise.y
@@ -95,7 +95,8 @@ class CausalXNet(nn.Module):
     def load(cls, path: Path | None = None) -> "CausalXNet":
         """Open a checkpoint or a training folder; by default, the `small` model that is shipped."""
         header, tensors = checkpoints.load(path or SHIPPED, "CausalX-Net")
-        model = cls(Architecture(**header | {"widths": tuple(header["widths"])}))
+        header["widths"] = tuple(header["widths"])
+        model = cls(Architecture(**header))
         model.load_state_dict(tensors)
         return model.eval()
 

@@ -68,7 +68,7 @@ class CausalLayer(nn.Module):
         return 0.1 * sparsity + (self.edges * (1 - self.allowed)).square().sum()
 
     def _edges(self, parents: torch.Tensor, scale: int, weights: torch.Tensor) -> torch.Tensor:
-        """Hinges of each modality alone, summed by `weights[scale]`: `[outputs, modalities, hinges]`."""
+        """Sum hinges of single modalities by `weights[scale]`: `[outputs, modalities, hinges]`."""
         spread = torch.block_diag(*self.slopes[scale, :, None])
         hinges = functional.linear(
             parents.movedim(1, -1), spread.T, self.knots[scale].flatten()

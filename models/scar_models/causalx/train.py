@@ -4,9 +4,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 import torch
+from scar_loaders import dataloader
 
 from scar_datasets.cohort import Cohort
-from scar_loaders import dataloader
 from scar_models import training
 from scar_models.causalx.cases import open_cases
 from scar_models.causalx.inputs import Augment, NormalisedPatches
@@ -32,14 +32,16 @@ def train(
     """Train, or resume the run in `folder`. A recipe gives new subjects at every step.
 
     Args:
-        initial: A model to fine-tune, in place of a new one of `architecture`.
+        initial: A model of the same layers to fine-tune.
         subjects: Subjects in a batch, on each process. Each gives four patches.
         recompute: Use gradient checkpointing.
     """
     accelerator = training.start(plan)
-    model = initial or CausalXNet(architecture)
+    model = CausalXNet(architecture)
+    if initial:
+        model.load_state_dict(initial.state_dict())
     model.backbone.recompute = recompute
-    cases = open_cases(source, "train", n4=n4)
+    cases = open_cases(source, "train", seed=plan.seed or None, n4=n4)
     view = NormalisedPatches(
         model.architecture.patch, centre="tumor", share=0.55, per_subject=PATCHES_PER_SUBJECT
     )

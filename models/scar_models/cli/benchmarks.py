@@ -1,8 +1,5 @@
 """Commands that measure a dataset, or a method against its truth."""
 
-import re
-import pkgutil
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +7,7 @@ import click
 
 import scar_datasets as scar
 from scar_datasets.cli import options
+from scar_models.cli import import_function
 
 _PRIOR = click.option(
     "--prior",
@@ -91,7 +89,7 @@ def discover(
         [name.strip() for name in methods.split(",")] if methods else [] if adjacency else METHODS
     )
     chosen: dict[str, Any] = {
-        name: _function(name) if ":" in name else check_method(name) for name in names
+        name: import_function(name) if ":" in name else check_method(name) for name in names
     }
     cohort = scar.Cohort(source, **settings)
     table = inputs.read_volumes(volumes, cohort) if volumes else cohort.table(progress=True)
@@ -145,6 +143,8 @@ def images(
     **settings: Any,
 ) -> None:
     """Compare a model's counterfactual images with the true ones."""
+    from scar_loaders.views import Slices, parse_planes
+
     from scar_models.reports import write_csv, write_report
     from scar_models.scoring.counterfactuals import score_counterfactuals, summarise
 
@@ -152,7 +152,11 @@ def images(
         raise click.UsageError("Give either --predictions or --model.")
     cohort = scar.Cohort(source, **settings)
     scores = score_counterfactuals(
-        predictions or _function(str(model)), cohort, do, view=parse_slices(slices), progress=True
+        predictions or import_function(str(model)),
+        cohort,
+        do,
+        view=Slices(through=parse_planes(slices.split(","))) if slices else None,
+        progress=True,
     )
     write_csv(scores, output / "subjects.csv")
     click.echo(
@@ -198,26 +202,3 @@ def effects(
 
     scores = score_effects(estimates, scar.Cohort(source, **settings), do, control)
     click.echo(write_report(output, {"scores": scores}, {"do": do, "control": control}))
-
-
-def parse_slices(text: str | None) -> Any:
-    """`left_hippocampus,10.5` as fixed axial `Slices`."""
-    from scar_loaders import Slices
-
-    planes = [plane.strip() for plane in (text or "").split(",") if plane.strip()]
-    return (
-        Slices(through=[float(p) if re.fullmatch(r"[-+]?\d+\.?\d*", p) else p for p in planes])
-        if planes
-        else None
-    )
-
-
-def _function(name: str) -> Any:
-    """Import the user's own `module:function` or `file.py:function`."""
-    module, _, function = name.rpartition(":")
-    path = Path(module.removesuffix(".py")) if module.endswith(".py") else None
-    sys.path.insert(0, str(path.parent.resolve() if path else Path.cwd()))
-    try:
-        return pkgutil.resolve_name(f"{path.name if path else module}:{function}")
-    except (ImportError, AttributeError, ValueError) as error:
-        raise click.BadParameter(f"Cannot import {name}: {error}") from error

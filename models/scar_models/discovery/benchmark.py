@@ -1,7 +1,7 @@
 """Run methods on a dataset, and score them against its true graph."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -69,7 +69,7 @@ def benchmark(
     table: pd.DataFrame | None = None,
     prior: str | Iterable[Edge] = "auto",
     columns: str = "auto",
-    scales: Iterable[str] = SCALES,
+    scales: Sequence[str] = SCALES,
     threshold: float = THRESHOLD,
     bootstraps: int = BOOTSTRAPS,
     workers: int | None = 1,
@@ -89,7 +89,7 @@ def benchmark(
             getattr(method, "__name__", method): method
             for method in ([methods] if isinstance(methods, str) else methods)
         }
-    if columns not in ("auto", "all", "declared") or not set(scales := list(scales)) <= set(SCALES):
+    if columns not in ("auto", "all", "declared") or not set(scales) <= set(SCALES):
         raise ScarError(
             f"columns is auto, all or declared, and scales are among {', '.join(SCALES)}."
         )
@@ -115,7 +115,11 @@ def benchmark(
             if finished:
                 estimate = as_matrix(method, truth.columns)
             elif scale == scales[0] or not (method in METHODS and METHODS[method].bootstrapped):
-                options = {"bootstraps": bootstraps, "seed": cohort.seed, "workers": workers}
+                options: dict[str, Any] = {
+                    "bootstraps": bootstraps,
+                    "seed": cohort.seed,
+                    "workers": workers,
+                }
                 estimate = discover(
                     table,
                     method,

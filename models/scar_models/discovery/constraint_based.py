@@ -1,7 +1,5 @@
 """PC (Spirtes et al. 2000), from causal-learn."""
 
-from typing import Any
-
 import numpy as np
 from causallearn.search.ConstraintBased.PC import pc as run_pc
 from causallearn.utils.PCUtils.BackgroundKnowledge import BackgroundKnowledge
@@ -17,7 +15,7 @@ def pc(data: np.ndarray, allowed: np.ndarray) -> np.ndarray:
     found = run_pc(
         data,
         ALPHA,
-        background_knowledge=_Prior(allowed),
+        background_knowledge=_prior(allowed),
         show_progress=False,
         node_names=names,
         max_k=MAX_CONDITIONS,
@@ -26,15 +24,10 @@ def pc(data: np.ndarray, allowed: np.ndarray) -> np.ndarray:
     return ((marks == -1) | ((marks == 1) & (marks.T == 1))) * 1.0
 
 
-class _Prior(BackgroundKnowledge):
-    """Looks an edge up at once, where the base class scans its list of rules."""
-
-    def __init__(self, allowed: np.ndarray) -> None:
-        super().__init__()
-        self._allowed = allowed
-
-    def is_forbidden(self, node1: Any, node2: Any) -> bool:
-        return not self._allowed[int(node1.get_name()), int(node2.get_name())]
-
-    def is_required(self, node1: Any, node2: Any) -> bool:
-        return False
+def _prior(allowed: np.ndarray) -> BackgroundKnowledge:
+    """causal-learn scans its rules for every edge, and refuses a subclass that would not."""
+    prior = BackgroundKnowledge()
+    prior.is_forbidden = lambda cause, effect: (
+        not allowed[int(cause.get_name()), int(effect.get_name())]
+    )
+    return prior

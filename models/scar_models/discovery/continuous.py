@@ -15,13 +15,16 @@ def dagma(data: np.ndarray, allowed: np.ndarray) -> np.ndarray:
     """DAGMA (Bello et al. 2022). It ignores excluded edges unless they are tuples in a tuple."""
     excluded = tuple(map(tuple, np.argwhere(~allowed).tolist()))
     with contextlib.redirect_stderr(io.StringIO()):
-        return DagmaLinear("l2").fit(
+        weights = DagmaLinear("l2").fit(
             data.copy(), DAGMA_L1, w_threshold=0, s=[1, 0.9, 0.8, 0.7, 0.6], exclude_edges=excluded
         )
 
+    # When its line search backs off, it leaves a trace of one step on the excluded edges.
+    return np.where(~allowed & (np.abs(weights) < 1e-3), 0, weights)
+
 
 def notears(data: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-    """NOTEARS (Zheng et al. 2018): least squares with an L1 penalty, subject to `tr exp(W * W) = d`.
+    """NOTEARS (Zheng et al. 2018): least squares with L1, subject to `tr exp(W * W) = d`.
 
     The augmented Lagrangian is minimised by L-BFGS-B over the positive and negative parts of the
     allowed weights.

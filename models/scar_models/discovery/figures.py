@@ -50,7 +50,7 @@ def draw_matrices(truth: Truth, graphs: Mapping[str, np.ndarray], path: Path) ->
 
 
 def draw_brains(truth: Truth, graphs: Mapping[str, np.ndarray], cohort: Cohort, path: Path) -> None:
-    """Colour the regions into which a method found an edge, on the first subject, if it has voxels."""
+    """Colour the regions that a method found a cause of, if the first subject has voxels."""
     try:
         sample = cohort[0]
     except ScarError:

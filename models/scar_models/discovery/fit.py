@@ -56,7 +56,8 @@ def discover(
     column has no edges.
 
     Args:
-        method: A name in `METHODS`, or your own function. Edges of yours that are forbidden are dropped.
+        method: A name in `METHODS`, or your own function. Edges of yours that are forbidden are
+            dropped.
         forbidden: `(cause, effect)` pairs that are known not to be edges.
         bootstraps: Resamples for PC and GES; 0 fits them once.
     """
@@ -107,7 +108,8 @@ def as_matrix(graph: Any, names: list[str]) -> pd.DataFrame:
     weights = np.asarray(graph, float)
     if weights.shape != (len(names),) * 2 or not np.isfinite(weights).all():
         raise ScarError(
-            f"A graph over {len(names)} columns is a finite square matrix, but this has shape {weights.shape} or NaN."
+            f"A graph over {len(names)} columns is a finite square matrix, but this has shape"
+            f" {weights.shape} or NaN."
         )
     return pd.DataFrame(weights, names, names)
 

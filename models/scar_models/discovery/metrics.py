@@ -34,7 +34,7 @@ def score_graph(
 
 
 def structural_intervention_distance(true: np.ndarray, found: np.ndarray) -> float:
-    """The pairs whose effect `found` would misjudge (Peters and Bühlmann 2015); NaN unless it is a DAG."""
+    """The pairs whose effect `found` would misjudge; NaN unless it is a DAG."""
     if not nx.is_directed_acyclic_graph(nx.DiGraph(found)):
         return math.nan
     return gadjid.sid(

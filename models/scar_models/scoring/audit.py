@@ -1,4 +1,4 @@
-"""Measure whether a dataset's label maps obey its graph: the paper's Tables I and II, Figs. 2 and 3."""
+"""Whether a dataset's label maps obey its graph: the paper's Tables I and II, Figs. 2 and 3."""
 
 import warnings
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ MIN_SUBJECTS = 8
 
 @dataclass(frozen=True)
 class Audit:
-    """One row for each subject: its `variables`, its `baseline`, and the volumes `counted` in its labels."""
+    """A row for each subject: `variables`, `baseline`, and the volumes `counted` in its labels."""
 
     cohort: Cohort
     variables: pd.DataFrame
@@ -45,7 +45,7 @@ class Audit:
         return [name for name in self.variables if name in self.counted]
 
     def volume_errors(self) -> pd.DataFrame:
-        """Table I. Non-target error is the change from baseline, as the mean and the sum over free regions."""
+        """Table I. Non-target error is free regions' change from baseline, as a mean and a sum."""
         free = [name for name in self.baseline if name not in self.targets]
         moved = (self.counted[free] - self.baseline[free]).abs()
         rows = []
@@ -84,6 +84,7 @@ class Audit:
         """
         require_extra("discovery", "statsmodels")
         from statsmodels.regression.mixed_linear_model import MixedLM
+        from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
         regions = [target, *(name for name in self.baseline if name != target)]
         contrasts = np.eye(len(regions))
@@ -92,7 +93,9 @@ class Audit:
         design = np.kron(np.column_stack([centred, np.ones(len(centred))]), contrasts)
         volumes = 1000 * (self.counted[regions] - self.counted[regions].mean()).to_numpy().ravel()
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="statsmodels")
+            warnings.simplefilter(
+                "ignore", ConvergenceWarning
+            )  # without spread, subjects have no variance
             fit = MixedLM(volumes, design, np.repeat(np.arange(len(centred)), len(regions))).fit(
                 method="powell"
             )

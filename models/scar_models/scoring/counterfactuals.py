@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scar_loaders.views import Slices, Volumes
 from tqdm import trange
 
 from scar_datasets.causal.settings import DEFAULTS
 from scar_datasets.cohort import Cohort, Do
 from scar_datasets.errors import ScarError
-from scar_datasets.sample import LazySample, Sample
-from scar_loaders.views import Slices, Volumes
+from scar_datasets.sample import WHOLE, LazySample, Sample
 from scar_models.scoring.predictions import Predictions, checked_image
 
 Model = Callable[[Sample, dict[str, float]], Any]
@@ -43,8 +43,8 @@ def score_counterfactuals(
     """
     if view and not view.through:
         raise ScarError("Score on fixed planes: give `Slices` its `through`.")
-    files = None if callable(model) else Predictions(Path(model), len(cohort))
-    windows = view.windows(cohort.schema) if view else [(slice(None),) * 3]
+    judged = model if callable(model) else Predictions(Path(model), len(cohort))
+    windows = view.windows(cohort.schema) if view else [WHOLE]
 
     def read(sample: LazySample) -> Sample:
         return (view or Volumes()).read(sample, windows)
@@ -58,28 +58,18 @@ def score_counterfactuals(
         back, there = (_values(sample, names) for sample in (factual, true))
         restored = read(cohort.lazy(subject, back))["image"]
         outputs = {
-            "model": files.read(subject, factual)
-            if files
-            else _run(model, factual, true, there, back),  # type: ignore[arg-type]
+            "model": _run(judged, factual, true, there, back)
+            if callable(judged)
+            else judged.read(subject, factual),
             "truth": (true["image"], restored, restored),
             "input": (factual["image"],) * 3,
         }
-        changed = (
-            sum((factual[key] != true[key]).sum(axis=0) for key in cohort.schema.voxel_shapes) > 0
-        )
-        if view:
-            changed = (
-                (factual["image"] != true["image"])
-                .reshape(len(windows), -1, *changed.shape)
-                .any(axis=1)
-            )
-            changed = changed.repeat(len(cohort.schema.channels), axis=0)
         for name, (predicted, null, reversed_) in outputs.items():
             drift = [
                 math.nan if x is None else float(np.abs(x - factual["image"]).mean())
                 for x in (null, reversed_)
             ]
-            scores = compare_images(factual["image"], true["image"], predicted, changed)
+            scores = compare_images(factual["image"], true["image"], predicted)
             rows.append(
                 {
                     "model": name,
@@ -93,13 +83,13 @@ def score_counterfactuals(
 
 
 def compare_images(
-    factual: np.ndarray, true: np.ndarray, predicted: np.ndarray, changed: np.ndarray | None = None
+    factual: np.ndarray, true: np.ndarray, predicted: np.ndarray
 ) -> dict[str, float]:
     """Compare a predicted change with the true one (Stanley et al. 2025).
 
     Returns:
         error, error_inside, error_outside: Mean absolute error overall, and within and outside the
-            `changed` voxels, which are by default those where the true image differs.
+            voxels at which the true image differs from the factual one.
         effectiveness: The predicted change projected on the true one, over the latter's length.
         amplification: The length of the rest, over the same.
         A measure that needs a change is NaN when there is none.
@@ -109,7 +99,7 @@ def compare_images(
     (0.5, 1.5, 3.0)
     """
     wanted, made = true - factual, predicted - factual
-    changed = np.broadcast_to(wanted != 0 if changed is None else changed, wanted.shape)
+    changed = wanted != 0
     error, square = np.abs(predicted - true), float(np.square(wanted).sum(dtype=float))
     along = float((made * wanted).sum(dtype=float)) / square if square else math.nan
     return {
@@ -117,9 +107,11 @@ def compare_images(
         "error_inside": float(error[changed].mean()) if changed.any() else math.nan,
         "error_outside": float(error[~changed].mean()) if not changed.all() else math.nan,
         "effectiveness": along,
-        "amplification": math.sqrt(np.square(made - along * wanted).sum(dtype=float) / square)
-        if square
-        else math.nan,
+        "amplification": (
+            math.sqrt(np.square(made - along * wanted).sum(dtype=float) / square)
+            if square
+            else math.nan
+        ),
     }
 
 

@@ -23,9 +23,9 @@ def score_effects(
     """One row for each outcome: the true and estimated average effects, their difference, and PEHE.
 
     Args:
-        estimates: A column for each outcome, and either a row for each subject with its `id`, or one
-            row of average effects; as a table or a CSV file. PEHE, the root mean squared error of
-            the individual effects, needs the former.
+        estimates: A column for each outcome, and either a row for each subject with its `id`, or
+            one row of average effects; as a table or a CSV file. PEHE, the root mean squared error
+            of the individual effects, needs the former.
     """
     if isinstance(estimates, str | Path):
         estimates = _read(Path(estimates), len(cohort))
@@ -61,9 +61,9 @@ def _read(path: Path, size: int) -> pd.DataFrame:
     table = read_table(path)
     return pd.DataFrame(
         {
-            "id" if name.lower() == "id" else name: subject_ids(table, c, size)
-            if name.lower() == "id"
-            else table.numbers(c)
+            "id" if name.lower() == "id" else name: (
+                subject_ids(table, c, size) if name.lower() == "id" else table.numbers(c)
+            )
             for c, name in enumerate(table.header)
             if name
         }

@@ -50,8 +50,8 @@ class Predictions:
             absent := next((subject for subject in range(size) if subject not in files), None)
         ) is not None:
             raise ScarError(
-                f"{folder / f'{absent}.npy'} or {absent}.nii.gz is missing. All {size} subjects are scored; "
-                "choose fewer with --size."
+                f"{folder / f'{absent}.npy'} or {absent}.nii.gz is missing. All {size} subjects are"
+                " scored; choose fewer with --size."
             )
         return files
 

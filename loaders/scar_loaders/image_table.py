@@ -1,0 +1,203 @@
+"""Small images with their variables, held together: from a cohort, or from a user's CSV."""
+
+import hashlib
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from scar_datasets.cohort import Cohort
+from scar_datasets.errors import ScarError, suggest
+from scar_loaders.loader import dataloader, process_group
+from scar_loaders.schedule import Schedule
+from scar_loaders.views import View
+
+MAX_CATEGORIES = 6
+"""A column of whole numbers with no more values than this is taken as categories."""
+
+
+@dataclass(frozen=True)
+class Column:
+    """A variable. A categorical one is stored as the index into `categories`."""
+
+    name: str
+    categories: tuple[str, ...] = ()
+
+    @classmethod
+    def of_numbers(cls, name: str, values: np.ndarray) -> "Column":
+        distinct = np.unique(values[~np.isnan(values)])
+        discrete = 1 < len(distinct) <= MAX_CATEGORIES and (distinct == distinct.round()).all()
+        return cls(name, tuple(str(int(value)) for value in distinct) if discrete else ())
+
+    def encode(self, value: float | str) -> float:
+        """The stored form of a number or a word."""
+        try:
+            if not self.categories:
+                return float(value)
+            word = value.strip().lower() if isinstance(value, str) else f"{value:g}"
+            return [category.lower() for category in self.categories].index(word)
+        except ValueError:
+            allowed = f"one of {', '.join(self.categories)}" if self.categories else "a number"
+            raise ScarError(f"{self.name} is {allowed}, not {value!r}.") from None
+
+    def decode(self, value: float) -> float | str:
+        return self.categories[int(value)] if self.categories else float(value)
+
+
+@dataclass(frozen=True)
+class ImageTable:
+    """Row `n` is `store[rows[n]]` and `values[n]`, where NaN is a missing label."""
+
+    store: np.ndarray
+    """float16 `[M, C, ...]`, on disk, so that a table may be larger than memory."""
+    rows: np.ndarray
+    values: np.ndarray
+    columns: tuple[Column, ...]
+    edges: tuple[tuple[str, str], ...] = ()
+
+    @classmethod
+    def from_cohort(
+        cls,
+        cohort: Cohort,
+        view: View | None = None,
+        variables: Sequence[str] | None = None,
+        *,
+        columns: Sequence[Column] | None = None,
+        pairs: Any = None,
+        workers: int = 0,
+        progress: bool = False,
+    ) -> "ImageTable":
+        """Stream a cohort through a loader once; with `pairs`, its counterfactuals instead.
+
+        By default the variables are all but the dotted settings.
+        """
+        names = [c.name for c in columns or ()] or list(
+            variables or (n for n in cohort.schema.variables if "." not in n)
+        )
+        for name in set(names) - {*cohort.schema.variables, *cohort.schema.regions}:
+            raise ScarError(
+                f"There is no variable {name!r}.{suggest(name, cohort.schema.variables)}"
+            )
+        loader = dataloader(
+            cohort,
+            view=view,
+            pairs=pairs,
+            train=False,
+            rank=0,
+            world_size=1,
+            num_workers=workers,
+            collate_fn=list,
+        )
+        rows: list[list[float]] = []
+
+        def images() -> Iterator[np.ndarray]:
+            for (item,) in tqdm(loader, "Generating", unit="subject", disable=not progress):
+                sample = item["counterfactual"] if pairs else item
+                rows.append([(sample["volumes"] | sample["variables"])[name] for name in names])
+                yield sample["image"]
+
+        store, raw = on_disk(images(), len(cohort)), np.array(rows)
+        columns = tuple(columns or map(Column.of_numbers, names, raw.T))
+        values = np.array([[*map(Column.encode, columns, row)] for row in raw.tolist()], np.float32)
+        graph = cohort.graph
+        for name in [name for name in graph if name not in names]:
+            graph.add_edges_from(
+                [(cause, effect) for cause in graph.pred[name] for effect in graph.succ[name]]
+            )
+            graph.remove_node(name)
+        return cls(store, np.arange(len(store)), values, columns, tuple(graph.edges))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.store.shape[1:]
+
+    @property
+    def digest(self) -> str:
+        """Tells one table from another, by its values and some of its images."""
+        return hashlib.sha256(
+            self.values.tobytes() + self.store[self.rows[:8]].tobytes()
+        ).hexdigest()[:16]
+
+    def index(self, name: str) -> int:
+        names = [column.name for column in self.columns]
+        if name not in names:
+            raise ScarError(
+                f"There is no variable {name!r}, only {', '.join(names)}.{suggest(name, names)}"
+            )
+        return names.index(name)
+
+    def batch(self, where: Any) -> tuple[torch.Tensor, torch.Tensor]:
+        """The float32 images and values of some rows."""
+        return torch.from_numpy(np.asarray(self.store[self.rows[where]])).float(), torch.tensor(
+            self.values[where]
+        )
+
+    def chunks(self) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        """All rows in order, a few at a time."""
+        size = max(2**21 // int(np.prod(self.shape)), 1)
+        return (self.batch(slice(start, start + size)) for start in range(0, len(self), size))
+
+    def take(self, where: np.ndarray) -> "ImageTable":
+        return replace(self, rows=self.rows[where], values=self.values[where])
+
+    def with_rows(
+        self, chunks: Iterable[tuple[torch.Tensor, torch.Tensor]], count: int
+    ) -> "ImageTable":
+        """A table with the same columns, of `count` other images and values."""
+        values: list[np.ndarray] = []
+
+        def images() -> Iterator[np.ndarray]:
+            for some, their_values in chunks:
+                values.append(their_values.cpu().numpy())
+                yield from some.cpu().numpy()
+
+        store = on_disk(images(), count)
+        return replace(self, store=store, rows=np.arange(count), values=np.concatenate(values))
+
+
+class TableBatches:
+    """Shuffled batches of a table, divided among processes, that resume exactly."""
+
+    def __init__(self, table: ImageTable, batch_size: int, seed: int) -> None:
+        rank, world_size = process_group()
+        size = min(batch_size, len(table) // world_size)
+        self._table = table
+        self._schedule = Schedule(
+            len(table),
+            size,
+            rank,
+            world_size,
+            seed,
+            train=True,
+            shuffle=True,
+            endless=False,
+            drop_last=True,
+        )
+
+    def __iter__(self) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        for items in self._schedule:
+            self._schedule.start += 1
+            yield self._table.batch([row for _, row in items])
+        self._schedule.epoch, self._schedule.start = self._schedule.epoch + 1, 0
+
+    def state_dict(self) -> dict[str, int]:
+        return {"epoch": self._schedule.epoch, "start": self._schedule.start}
+
+    def load_state_dict(self, state: Mapping[str, int]) -> None:
+        self._schedule.epoch, self._schedule.start = state["epoch"], state["start"]
+
+
+def on_disk(images: Iterable[np.ndarray], count: int) -> np.ndarray:
+    """Gather images of one shape in a temporary file that is mapped into memory."""
+    with tempfile.TemporaryFile() as file:
+        for image in images:
+            file.write(image.astype(np.float16).tobytes())
+        file.flush()
+        return np.memmap(file, np.float16, "c", shape=(count, *image.shape))

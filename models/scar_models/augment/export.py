@@ -1,0 +1,74 @@
+"""Write synthetic images, their table, and a sheet to check them by."""
+
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from PIL import Image
+from scar_loaders.image_table import ImageTable
+
+from scar_datasets.pictures import save, show
+from scar_models.reports import write_csv
+
+SHEET_COLUMNS = 6
+
+
+def export(real: ImageTable, synthetic: ImageTable, target: str, folder: Path) -> None:
+    """Write `real.csv`, `synthetic.csv` and `balanced.csv`, which can be trained on again."""
+    tables = {}
+    for kind, table in (("real", real), ("synthetic", synthetic)):
+        (folder / kind).mkdir(parents=True, exist_ok=True)
+        paths = [
+            _write_image(table.batch([n])[0][0].numpy(), folder / kind / f"{n:06d}")
+            for n in range(len(table))
+        ]
+        labels = {
+            c.name: [None if np.isnan(v) else c.decode(v) for v in values]
+            for c, values in zip(table.columns, table.values.T, strict=True)
+        }
+        tables[kind] = pd.DataFrame(
+            {"image": [path.relative_to(folder).as_posix() for path in paths], **labels}
+        )
+    tables["balanced"] = pd.concat(tables.values())
+    for kind, frame in tables.items():
+        write_csv(frame, folder / f"{kind}.csv")
+    draw_sheet(real, synthetic, target, folder / "sheet.png")
+
+
+def draw_sheet(real: ImageTable, synthetic: ImageTable, target: str, path: Path) -> None:
+    """Originals, synthetic images and their differences, with the channels side by side."""
+    count, n = min(len(real), SHEET_COLUMNS), real.index(target)
+    (old, before), (new, after) = real.batch(slice(count)), synthetic.batch(slice(count))
+    if old.ndim == 5:
+        old, new = old[..., old.shape[-1] * 11 // 20], new[..., new.shape[-1] * 11 // 20]
+    old, new = old.flatten(1, 2), new.flatten(1, 2)
+    figure = Figure((2 * count * max(old.shape[1] / old.shape[2], 0.8), 6.8), layout="constrained")
+    for k, axes in enumerate(figure.subplots(3, count, squeeze=False).T):
+        show(
+            axes[0],
+            old[k].numpy(),
+            f"real, {target} = {real.columns[n].decode(float(before[k, n]))}",
+        )
+        show(
+            axes[1],
+            new[k].numpy(),
+            f"synthetic, {target} = {real.columns[n].decode(float(after[k, n]))}",
+        )
+        show(
+            axes[2], (new - old)[k].numpy(), "difference, ±0.3", cmap="RdBu_r", vmin=-0.3, vmax=0.3
+        )
+    save(figure, path)
+
+
+def _write_image(image: np.ndarray, stem: Path) -> Path:
+    """One 2D channel is a PNG, one 3D channel a NIfTI, and more channels are .npy."""
+    path = stem.with_suffix(".npy" if len(image) > 1 else ".png" if image.ndim == 3 else ".nii.gz")
+    if path.suffix == ".npy":
+        np.save(path, image)
+    elif path.suffix == ".png":
+        Image.fromarray(np.rint(image[0].T[::-1].clip(0, 1) * 255).astype(np.uint8)).save(path)
+    else:
+        nib.save(nib.Nifti1Image(image[0], np.eye(4)), path)
+    return path

@@ -1,0 +1,151 @@
+"""The VAE and a conditioning together: counterfactuals of real images, or new images."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from scar_loaders.image_table import Column
+from torch import nn
+
+from scar_datasets.errors import ScarError, suggest
+from scar_datasets.sample import Sample
+from scar_models import checkpoints
+from scar_models.augment.coding import Coding
+from scar_models.augment.conditioning import CONDITIONINGS
+from scar_models.augment.predictor import descend
+from scar_models.augment.vae import HierarchicalVAE
+
+SHIPPED = Path(__file__).with_name("dementia.safetensors")
+Do = Mapping[str, Any]
+"""For each variable to set: a number, a category's word, or a tensor of stored values."""
+
+
+class Generator(nn.Module):
+    """Images are `[B, *shape]`. Values are `[B, variables]` as an `ImageTable` stores them."""
+
+    grain: torch.Tensor
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        columns: Sequence[Column],
+        edges: Iterable[Sequence[str]],
+        conditioning: str = "causal",
+        view: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__()
+        self.coding, self.view = Coding(columns), dict(view or {})
+        self.names = [column.name for column in columns]
+        self.vae = HierarchicalVAE(shape, self.coding)
+        self.register_buffer("grain", torch.zeros(()))
+        self.set_conditioning(conditioning, edges)
+
+    def set_conditioning(self, kind: str, edges: Iterable[Sequence[str]]) -> None:
+        """Start a new, unfitted conditioning. With full labels the VAE does not depend on it."""
+        if kind not in CONDITIONINGS:
+            raise ScarError(f"The conditioning is one of {', '.join(CONDITIONINGS)}, not {kind!r}.")
+        self.kind, self.edges = (
+            kind,
+            [(self.names[self._index(a)], self.names[self._index(b)]) for a, b in edges],
+        )
+        self.conditioning = CONDITIONINGS[kind](self.coding, self.edges).to(self.grain.device)
+
+    def fit_conditioning(self, values: np.ndarray, steps: int = 250) -> None:
+        """Fit each mechanism on the rows in which it and its inputs are labelled."""
+        standard = self.coding.standard(torch.tensor(values[:5000], device=self.grain.device))
+        known = ~standard.isnan()
+        usable = torch.stack(
+            [known[:, [n, *inputs]].all(1) for n, inputs in enumerate(self.conditioning.inputs)], 1
+        )
+        standard, usable = standard[usable.any(1)].nan_to_num(), usable[usable.any(1)]
+
+        def loss() -> torch.Tensor:
+            return -(
+                (self.conditioning.log_probs(standard) * usable).sum(0) / usable.sum(0).clamp(min=1)
+            ).sum()
+
+        descend(self.conditioning.parameters(), loss, steps, 1e-2)
+
+    @torch.no_grad()
+    def counterfactual(
+        self, images: torch.Tensor, values: torch.Tensor, do: Do
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """The images and values had `do` been the case. Missing values are read from the image."""
+        images, standard = (
+            images.to(self.grain.device),
+            self.coding.standard(values.to(self.grain.device)),
+        )
+        features = self.vae.encoder.features(images)
+        standard = torch.where(
+            standard.isnan(), self.vae.encoder.best(self.vae.encoder.read(features[-1])), standard
+        )
+        changed = self.conditioning.counterfactual(standard, self._settings(do, len(images)))
+        before = self.vae.infer(features, self.coding.features(standard), sample=False)
+        after = self.vae.decode(before.latents, self.coding.features(changed))
+        return self.vae.carry(images, before, after).clamp(
+            min=float(images.min())
+        ), self.coding.natural(changed)
+
+    @torch.no_grad()
+    def sample(self, count: int, do: Do | None = None) -> tuple[torch.Tensor, torch.Tensor]:
+        """New images and values: set `do`, draw the other variables, and decode new latents."""
+        standard = self.conditioning.sample(self._settings(do or {}, count))
+        images = self.vae.decode(self.vae.draw_latents(count), self.coding.features(standard)).image
+        images = images + self.grain * torch.randn_like(images) * (images > 0.05)
+        return images.clamp(min=0), self.coding.natural(standard)
+
+    def edit(self, sample: Sample, do: Do) -> np.ndarray:
+        """One sample's counterfactual image. This is a model for `score_counterfactuals`."""
+        known = sample["variables"]
+        values = [
+            [
+                column.encode(known[column.name]) if column.name in known else np.nan
+                for column in self.coding.columns
+            ]
+        ]
+        return (
+            self.counterfactual(torch.as_tensor(sample["image"])[None], torch.tensor(values), do)[
+                0
+            ][0]
+            .cpu()
+            .numpy()
+        )
+
+    def save(self, path: Path) -> None:
+        header = {
+            "shape": self.vae.shape,
+            "columns": [*map(asdict, self.coding.columns)],
+            "edges": self.edges,
+            "conditioning": self.kind,
+            "view": self.view,
+        }
+        checkpoints.save(path, "generator", header, self.state_dict())
+
+    @classmethod
+    def load(cls, path: Path | None = None) -> "Generator":
+        """Open a checkpoint or a training folder; by default the one for `scar/dementia`."""
+        header, tensors = checkpoints.load(path or SHIPPED, "generator")
+        header["columns"] = [Column(c["name"], tuple(c["categories"])) for c in header["columns"]]
+        model = cls(**header)
+        model.load_state_dict(tensors)
+        return model.eval()
+
+    def _settings(self, do: Do, count: int) -> torch.Tensor:
+        values = torch.full((count, len(self.names)), torch.nan, device=self.grain.device)
+        for name, value in do.items():
+            n = self._index(name)
+            values[:, n] = (
+                value if isinstance(value, torch.Tensor) else self.coding.columns[n].encode(value)
+            )
+        return self.coding.standard(values)
+
+    def _index(self, name: str) -> int:
+        if name not in self.names:
+            raise ScarError(
+                f"The generator has no variable {name!r}, only"
+                f" {', '.join(self.names)}.{suggest(name, self.names)}"
+            )
+        return self.names.index(name)

@@ -1,0 +1,255 @@
+"""The commands of CausalX-Net."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from scar_datasets.cli import options
+from scar_models.cli import training_options
+
+_EXISTING = click.Path(exists=True, path_type=Path)
+_MODEL = click.option(
+    "--model", type=_EXISTING, help="A checkpoint or a training folder.  [default: the shipped one]"
+)
+_N4 = click.option("--n4", is_flag=True, help="Correct the bias field of real scans first.")
+
+
+@click.group()
+def causalx() -> None:
+    """Segment and explain tumors with CausalX-Net. It is for research only."""
+
+
+@causalx.command()
+@click.argument("source", default="scar/tumor")
+@options.output("The folder for the model, its log and its state.", folder=True)
+@click.option("--preset", type=click.Choice(["small", "paper"]), default="small", show_default=True)
+@click.option("--no-scm", is_flag=True, help="Train the backbone alone.")
+@click.option("--init", help="Fine-tune this checkpoint; `shipped` is the one in the package.")
+@click.option(
+    "--subjects",
+    default=1,
+    show_default=True,
+    type=click.IntRange(1),
+    help="Subjects in a batch; each gives 4 patches.",
+)
+@click.option(
+    "--patch",
+    type=click.IntRange(32, 160),
+    help="The side of a patch, a multiple of 16.  [default: the preset's]",
+)
+@click.option("--recompute", is_flag=True, help="Save memory by gradient checkpointing.")
+@click.option(
+    "--workers",
+    default=1,
+    show_default=True,
+    type=click.IntRange(0),
+    help="Processes that make data.",
+)
+@_N4
+@training_options(steps=3000, learning_rate=3e-3)
+def train(
+    source: str,
+    output: Path,
+    preset: str,
+    no_scm: bool,
+    init: str | None,
+    patch: int | None,
+    plan: Any,
+    **settings: Any,
+) -> None:
+    """Train on a tumor recipe, a stored dataset or BraTS cases. Run it again to resume."""
+    from scar_models.causalx.network import PRESETS, CausalXNet
+    from scar_models.causalx.train import train
+
+    if patch and patch % 16:
+        raise click.BadParameter("--patch must be a multiple of 16.")
+    initial = CausalXNet.load(None if init == "shipped" else Path(init)) if init else None
+    architecture = initial.architecture if initial else replace(PRESETS[preset], scm=not no_scm)
+    train(
+        source,
+        output,
+        plan,
+        replace(architecture, patch=patch or architecture.patch),
+        initial=initial,
+        **settings,
+    )
+
+
+@causalx.command()
+@click.argument("case", type=_EXISTING)
+@options.output("The folder for the results.", folder=True)
+@_MODEL
+@_N4
+@click.option(
+    "--enhancing-label",
+    type=click.IntRange(3, 4),
+    default=3,
+    show_default=True,
+    help="4 is the code up to BraTS 2021.",
+)
+def segment(case: Path, output: Path, model: Path | None, n4: bool, enhancing_label: int) -> None:
+    """Write labels and uncertainty for CASE, on its own grid.
+
+    CASE is a folder of skull-stripped, co-registered images with BraTS names, a folder of such
+    folders, or a 4D file in the Decathlon's order.
+    """
+    import numpy as np
+
+    from scar_models.causalx.inference import predict
+
+    network = _load(model)
+    for found, folder in _cases(case, output, n4):
+        prediction = predict(network, found["image"])
+        labels = prediction.labels
+        found.save(np.array([0, 1, 2, enhancing_label], np.uint8)[labels], folder / "labels.nii.gz")
+        found.save(prediction.uncertainty, folder / "uncertainty.nii.gz")
+        ml = dict(
+            zip(
+                ("necrosis", "edema", "enhancing"),
+                (np.bincount(labels.ravel(), minlength=4)[1:] / 1000).tolist(),
+                strict=True,
+            )
+        )
+        (folder / "summary.json").write_text(
+            json.dumps({"case": found.name, "missing": found.missing, "ml": ml}, indent=1)
+        )
+        click.echo(
+            f"{found.name}: {', '.join(f'{name} {value:.1f} ml' for name, value in ml.items())}"
+        )
+
+
+@causalx.command()
+@click.argument("case", type=_EXISTING)
+@options.output("The folder for the results.", folder=True)
+@click.option(
+    "--do",
+    "asked",
+    multiple=True,
+    help=(
+        "t1ce=0 removes, flair=0.5 scales, t1ce=t1 replaces; with --roi, also t2+=1 and features=0."
+        "  [default: t1ce=0, flair=0, t1=0]"
+    ),
+)
+@click.option(
+    "--roi", type=options.FILE, help="A mask on the case's grid, to which the interventions keep."
+)
+@click.option(
+    "--keep-noise",
+    is_flag=True,
+    help="Answer by abduction, action and prediction in the SCM alone.",
+)
+@_MODEL
+@_N4
+def explain(
+    case: Path,
+    output: Path,
+    asked: tuple[str, ...],
+    roi: Path | None,
+    keep_noise: bool,
+    model: Path | None,
+    n4: bool,
+) -> None:
+    """Write each intervention's counterfactual mask and effect maps for CASE, and a picture."""
+    import torch
+
+    from scar_models.causalx.figures import draw_explanations
+    from scar_models.causalx.inference import explain
+    from scar_models.causalx.interventions import parse_intervention
+    from scar_models.causalx.scm import CLASS_NAMES
+
+    network = _load(model)
+    for found, folder in _cases(case, output, n4):
+        region = torch.from_numpy(found.read_mask(roi))[None, None] if roi else None
+        texts = (
+            asked
+            or [f"{name}=0" for name in ("t1ce", "flair", "t1") if name not in found.missing]
+            or ["t2=0"]
+        )
+        interventions = {
+            text.replace(" ", "").lower(): parse_intervention(text, region) for text in texts
+        }
+        factual, explanations = explain(
+            network, found["image"], interventions, keep_noise=keep_noise
+        )
+        found.save(factual.labels, folder / "labels.nii.gz")
+        for name, (other, effect) in explanations.items():
+            part = folder / name.replace("+=", "_plus_").replace("=", "_to_")
+            found.save(other.labels, part / "labels.nii.gz")
+            for label in (1, 2, 3):
+                found.save(effect[label], part / f"effect_{CLASS_NAMES[label]}.nii.gz")
+        draw_explanations(
+            found["image"], factual, explanations, interventions, folder / "explanation.png"
+        )
+        click.echo(f"{found.name}: see {folder / 'explanation.png'}")
+
+
+@causalx.command()
+@click.argument("source", default="scar/tumor")
+@options.output("The folder for the tables.", folder=True)
+@_MODEL
+@click.option("--baseline", type=_EXISTING, help="Another model, for paired comparisons.")
+@click.option("--size", type=click.IntRange(1), help="The number of cases.  [default: all]")
+@click.option(
+    "--stress",
+    default=10,
+    show_default=True,
+    type=click.IntRange(0),
+    help="Cases to run with missing modalities and artifacts, and to explain.",
+)
+@_N4
+def evaluate(
+    source: str,
+    output: Path,
+    model: Path | None,
+    baseline: Path | None,
+    size: int | None,
+    stress: int,
+    n4: bool,
+) -> None:
+    """Measure a model on the test split of SOURCE, or on labelled BraTS cases."""
+    from scar_models.causalx.cases import open_cases
+    from scar_models.causalx.evaluation import draw_decision_curve, evaluate
+    from scar_models.reports import write_csv, write_report
+
+    models = {"model": _load(model)} | ({"baseline": _load(baseline)} if baseline else {})
+    tables = evaluate(
+        models, open_cases(source, "test", size=size, n4=n4), stress=stress, progress=True
+    )
+    write_csv(tables.pop("cases"), output / "cases.csv")
+    if "decision_curve" in tables:
+        draw_decision_curve(tables["decision_curve"], output / "decision-curve.png")
+    click.echo(write_report(output, tables, {"source": source}))
+
+
+def _load(path: Path | None) -> Any:
+    from scar_models.causalx.network import CausalXNet
+    from scar_models.training import best_device
+
+    return CausalXNet.load(path).to(best_device())
+
+
+def _cases(path: Path, output: Path, n4: bool) -> Iterator[tuple[Any, Path]]:
+    """Each case, and its folder of results."""
+    from scar_loaders.brats import Case, find_cases
+
+    found = find_cases(path)
+    if len({files.name for files in found}) < len(found):
+        raise click.UsageError(f"Two cases under {path} have the same name.")
+    for files in found:
+        case = Case(
+            replace(
+                files, parts={part: file for part, file in files.parts.items() if part != "seg"}
+            ),
+            n4=n4,
+        )
+        if case.missing:
+            click.echo(
+                f"Warning: {case.name} has no {', '.join(case.missing)}; the result is less"
+                " reliable.",
+                err=True,
+            )
+        yield case, output if len(found) == 1 else output / case.name

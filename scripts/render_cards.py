@@ -1,0 +1,15 @@
+"""Write the dataset card of each built-in recipe to cards/."""
+
+from pathlib import Path
+
+import scar_datasets as scar
+from scar_datasets.causal.recipe import built_in_recipes
+from scar_datasets.preview import draw_preview
+from scar_datasets.store.card import PREVIEW, card_of_recipe
+
+for name in built_in_recipes():
+    folder = Path(__file__).parents[1] / "cards" / name.removeprefix("scar/")
+    draw_preview(scar.Cohort(name), folder / PREVIEW)
+    (folder / "README.md").write_text(
+        card_of_recipe(name).replace("](NOTICE.txt)", "](../../NOTICE)"), "utf-8"
+    )

@@ -1,0 +1,237 @@
+import json
+import subprocess
+from dataclasses import replace
+
+import nibabel as nib
+import numpy as np
+import pytest
+import torch
+from helpers import LOOPBACK, torchrun, write_case
+from scar_models import training
+from scar_models.causalx import measures
+from scar_models.causalx.evaluation import evaluate
+from scar_models.causalx.inference import Prediction, predict
+from scar_models.causalx.inputs import normalise
+from scar_models.causalx.interventions import ClampFeatures, EditRegion, Intervention, ScaleModality
+from scar_models.causalx.losses import Objective
+from scar_models.causalx.network import PRESETS, SHIPPED, CausalXNet
+from scar_models.causalx.train import train
+
+import scar_datasets as scar
+
+TINY = replace(PRESETS["small"], patch=32)
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    return CausalXNet.load()
+
+
+@pytest.fixture(scope="module")
+def sample():
+    return scar.Cohort("tumor", "test", size=1, do={"tumor.volume": 60, "tumor.enhancement": 0.8})[
+        0
+    ]
+
+
+@pytest.fixture(scope="module")
+def patch(sample):
+    corner = np.clip(np.argwhere(sample["tumor"][0] == 3).mean(axis=0).astype(int) - 32, 0, 96)
+    window = (slice(None), *map(slice, corner, corner + 64))
+    return {
+        "image": torch.tensor(normalise(sample["image"])[window][None]),
+        "tumor": torch.tensor(sample["tumor"][window][None]),
+    }
+
+
+def test_the_paper_preset_has_table_3s_levels():
+    model = CausalXNet(PRESETS["paper"])
+    latent, skips = model.backbone.encode(torch.zeros(1, 4, 16, 16, 16))
+    assert [tuple(x.shape[1:3]) for x in (*skips, latent)] == [
+        (32, 16),
+        (64, 8),
+        (128, 4),
+        (256, 2),
+        (320, 2),
+    ]
+    assert model(torch.zeros(1, 4, 16, 16, 16)).logits.shape == (1, 4, 16, 16, 16)
+
+
+@torch.no_grad()
+def test_null_interventions_change_nothing(shipped, patch):
+    image, nowhere = patch["image"], torch.zeros(1, 1, 64, 64, 64)
+    factual = shipped(image).logits
+    for do in (
+        Intervention(),
+        ScaleModality("t2", 1),
+        EditRegion("t1", nowhere, 0),
+        ClampFeatures(nowhere),
+    ):
+        assert torch.equal(shipped(image, do).logits, factual)
+        assert torch.allclose(
+            shipped.counterfactual(image, shipped.abduct(image), do), factual, atol=1e-4
+        )
+
+
+@torch.no_grad()
+def test_each_family_of_interventions_bears_on_the_output(shipped, patch):
+    image, rim = patch["image"], patch["tumor"] == 3
+    factual, noise = shipped(image).logits, shipped.abduct(image)
+    for do in (ScaleModality("t1ce"), EditRegion("t1ce", rim, 0), ClampFeatures(rim)):
+        assert (factual - shipped(image, do).logits).abs().mean(1, keepdim=True)[rim].mean() > 0.1
+        assert (factual - shipped.counterfactual(image, noise, do)).abs().mean(1, keepdim=True)[
+            rim
+        ].mean() > 0.01
+
+
+@torch.no_grad()
+def test_nothing_of_a_removed_modality_survives(shipped, patch):
+    other = patch["image"].clone()
+    other[:, 1] = torch.randn(64, 64, 64)
+    assert torch.equal(
+        *(shipped(image, ScaleModality("t1ce")).logits for image in (patch["image"], other))
+    )
+
+
+def test_a_masked_edge_carries_nothing():
+    scm, modalities = CausalXNet(TINY).scm, torch.randn(1, 4, 16, 16, 16, requires_grad=True)
+    enhancing = scm.f_y(modalities, torch.randn(1, 80, 2, 2, 2))[:, 3].square().sum()
+    assert torch.autograd.grad(enhancing, modalities)[0].flatten(2).any(2).tolist() == [
+        [True, True, False, False]
+    ]
+
+
+def test_checkpointing_gives_the_same_gradients_and_all_terms_are_there(patch):
+    model, gradients = CausalXNet(TINY), []
+    for model.backbone.recompute in (False, True):
+        torch.manual_seed(3)
+        losses = Objective(model)(patch, 0)
+        gradients.append(
+            torch.autograd.grad(sum(losses.values()), [model.backbone.stem.weight, model.scm.edges])
+        )
+    assert losses.keys() == {"dice", "cross_entropy", "smoothness", "causal"}
+    assert all(torch.allclose(a, b, atol=1e-6) and a.any() for a, b in zip(*gradients, strict=True))
+
+
+def test_it_learns_from_the_stream(tmp_path):
+    train("scar/tumor", tmp_path, training.Plan(80, 5e-3), TINY, workers=0)
+    first, *_, last = map(json.loads, (tmp_path / "log.jsonl").read_text().splitlines())
+    assert last["cross_entropy"] < 0.7 * first["cross_entropy"]
+    assert last["dice_wt"] > 0.6
+
+
+def test_it_fine_tunes_on_brats_folders_under_torchrun(tmp_path):
+    for n, sample in enumerate(scar.Cohort("tumor", size=3, resolution=4)):
+        write_case(sample, tmp_path / "cases" / str(n))
+    options = [
+        "--init",
+        "shipped",
+        "--patch",
+        "32",
+        "--steps",
+        "2",
+        "--workers",
+        "0",
+        "--precision",
+        "bf16",
+    ]
+    command = [
+        "-m",
+        "scar_datasets.cli",
+        "causalx",
+        "train",
+        tmp_path / "cases",
+        "-o",
+        tmp_path / "run",
+        *options,
+    ]
+    subprocess.run([*torchrun(), *command], check=True, timeout=300, env=LOOPBACK)
+    change = (
+        (
+            CausalXNet.load(tmp_path / "run").backbone.head.weight
+            - CausalXNet.load().backbone.head.weight
+        )
+        .abs()
+        .max()
+    )
+    assert 0 < change < 0.02
+
+
+def test_segment_and_explain_work_straight_away(sample, cli, tmp_path):
+    assert SHIPPED.stat().st_size < 5e6
+    case = write_case(sample, tmp_path / "case", orientation="PIL")
+    cli("causalx", "segment", case, "-o", tmp_path / "out")
+    found, true = nib.load(tmp_path / "out/labels.nii.gz"), nib.load(case / "case_seg.nii")
+    assert np.array_equal(found.affine, true.affine)
+    assert (
+        min(measures.dices(np.asarray(found.dataobj), np.minimum(true.dataobj, 3)).values()) > 0.8
+    )
+
+    (case / "case_t2.nii").unlink()
+    assert "no t2" in cli(
+        "causalx",
+        "explain",
+        case,
+        "-o",
+        tmp_path / "why",
+        "--do",
+        "t1ce=0",
+        "--roi",
+        case / "case_seg.nii",
+    )
+    effect = nib.load(tmp_path / "why/t1ce_to_0/effect_enhancing.nii.gz").get_fdata()
+    assert effect[np.asarray(true.dataobj) == 4].mean() > 0.3
+    assert "--roi" in cli(
+        "causalx", "explain", case, "-o", tmp_path, "--do", "features=0", ok=False
+    )
+
+
+def test_evaluation_gives_every_table(shipped, monkeypatch):
+    monkeypatch.setattr("scar_models.causalx.inference.OVERLAP", 0)
+    cohort = scar.Cohort("tumor", "test", size=2, do={"tumor.enhancement": 0.8})
+    tables = evaluate({"model": shipped}, cohort, stress=1)
+    assert tables["overlap"].dice.min() > 0.7
+    assert len(tables["robustness"]) == 9
+    assert (
+        tables["explanations"].set_index("method").average_precision["effect of do(T1CE = 0)"] > 0.5
+    )
+    assert {
+        "intervals",
+        "size_strata",
+        "calibration",
+        "decision_curve",
+        "error_audit",
+    } <= tables.keys()
+
+
+def test_measures_on_worked_cases():
+    cube, empty = np.pad(np.ones((10, 10, 10), bool), 5), np.zeros((20, 20, 20), bool)
+    scores = measures.overlap(np.roll(cube, 2, 0), cube)
+    assert (
+        scores["dice"],
+        scores["hd95"],
+        scores["boundary_f1_2mm"],
+        scores["volume_error_ml"],
+    ) == (0.8, 2, 1, 0)
+    assert [
+        measures.overlap(empty, true)[name] for true in (empty, cube) for name in ("dice", "hd95")
+    ] == [1, 0, 0, 373.13]
+    chances = np.float32([[0, 0.75, 0.25, 0]] * 4).T.reshape(4, 4, 1, 1)
+    calibration = measures.calibration(Prediction(chances), np.uint8([1, 1, 2, 2]).reshape(4, 1, 1))
+    assert (calibration["ece"], calibration["brier"]) == pytest.approx((0.25, 0.625))
+    assert (
+        measures.net_benefits(np.array([0.9, 0.9, 0.9, 0.1]), np.array([True, True, False, True]))[
+            4
+        ]
+        == 0.25
+    )
+
+
+def test_an_empty_image_and_a_damaged_checkpoint_are_refused(shipped, tmp_path):
+    with pytest.raises(scar.ScarError, match="empty"):
+        predict(shipped, np.zeros((4, 8, 8, 8), np.float32))
+    whole = SHIPPED.read_bytes()
+    for content in (whole[:-9], whole[:-9] + bytes(9)):
+        (tmp_path / "model.safetensors").write_bytes(content)
+        with pytest.raises(scar.ScarError, match="not a usable"):
+            CausalXNet.load(tmp_path)

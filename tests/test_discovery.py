@@ -1,0 +1,192 @@
+import json
+import math
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+from scar_models import inputs
+from scar_models.discovery import Truth, benchmark, discover, score_graph, variance_sortability
+from scar_models.discovery.fit import METHODS, Method
+from scar_models.discovery.metrics import structural_intervention_distance
+
+import scar_datasets as scar
+
+REAL = ["pc", "ges", "lingam", "notears", "dagma"]
+VENTRICLE = "left_lateral_ventricle"
+
+
+def simulate(edges, names="abcd", size=1500):
+    rng, table = np.random.default_rng(0), {}
+    for name in names:
+        table[name] = rng.uniform(-1.7, 1.7, size) + sum(
+            1.2 * table[a] for a, b in edges if b == name
+        )
+    return pd.DataFrame(table)[list(reversed(names))]
+
+
+def edges_of(weights):
+    found = weights.abs().stack() > 0.5
+    return {a + b for a, b in found[found].index}
+
+
+def matrix(*edges):
+    graph = np.zeros((3, 3), bool)
+    for cause, effect in edges:
+        graph[cause, effect] = True
+    return graph
+
+
+@pytest.fixture(scope="module")
+def table(chain):
+    return chain.table()
+
+
+@pytest.mark.parametrize("method", REAL)
+def test_each_method_finds_a_collider_and_its_child_the_right_way_round(method):
+    data = simulate(["ac", "bc", "cd"])
+    before = data.copy()
+    assert edges_of(discover(data, method, standardise=False, bootstraps=5)) == {"ac", "bc", "cd"}
+    assert data.equals(before)
+
+
+@pytest.mark.parametrize("method", ["pc", "ges"])
+def test_an_undirected_edge_is_set_both_ways_until_a_prior_directs_it(method):
+    data = simulate(["ab", "bc"], "abc", 1000)
+    assert edges_of(discover(data, method, bootstraps=0)) == {"ab", "ba", "bc", "cb"}
+    assert edges_of(discover(data, method, forbidden=[("b", "a")], bootstraps=0)) == {"ab", "bc"}
+
+
+@pytest.mark.parametrize("method", [*REAL, "sort_and_regress"])
+@pytest.mark.parametrize("forbidden", [["ac"], ["ac", "ca"], ["ca", "cb", "cd", "da", "db", "dc"]])
+def test_no_forbidden_edge_survives_and_constants_have_no_edges(method, forbidden):
+    data = simulate(["ac", "bc", "cd"], size=400).assign(e=1.0)
+    weights = discover(
+        data, method, forbidden=map(tuple, forbidden), standardise=False, bootstraps=0
+    )
+    assert not any(weights.loc[a, b] for a, b in forbidden)
+    assert {"bc", "cb"} & edges_of(weights)
+    assert not weights["e"].any()
+
+
+def test_a_library_that_ignores_the_prior_is_caught(monkeypatch):
+    monkeypatch.setitem(METHODS, "dagma", Method(lambda data, allowed: np.ones(allowed.shape)))
+    with pytest.raises(RuntimeError, match="forbids"):
+        discover(simulate([]), "dagma")
+
+
+def test_sort_and_regress_wins_by_units_alone():
+    data = simulate(["ab", "bc", "cd"])
+    assert edges_of(discover(data, "sort_and_regress", standardise=False)) == {"ab", "bc", "cd"}
+    assert edges_of(discover(data, "sort_and_regress")) != {"ab", "bc", "cd"}
+
+
+@pytest.mark.parametrize(
+    ("found", "expected", "sid"),
+    [
+        ([(0, 1), (1, 2)], (0, 1, 0, 0), 0),
+        ([], (2, 0, 0, 0), 3),
+        ([(0, 1), (1, 2), (0, 2)], (1, 1, 1 / 4, 1 / 3), 0),
+        ([(0, 1), (2, 1)], (1, 1 / 2, 1 / 4, 1 / 2), 3),
+        ([(0, 1), (1, 2), (2, 1)], (1, 1, 1 / 4, 1 / 3), math.nan),
+    ],
+)
+def test_metrics_on_a_chain_of_three(found, expected, sid):
+    true = matrix((0, 1), (1, 2))
+    assert tuple(score_graph(true, matrix(*found)).values()) == pytest.approx(expected)
+    assert structural_intervention_distance(true, matrix(*found)) == pytest.approx(sid, nan_ok=True)
+
+
+def test_variance_sortability_counts_paths():
+    data = np.array([[-1.0], [1]]) * [2, 1, 3]
+    assert variance_sortability(data, matrix((0, 1), (1, 2))) == pytest.approx(2 / 3)
+
+
+def test_real_effects_are_excused_and_nothing_else(chain, table):
+    graph = nx.DiGraph(
+        [("A", VENTRICLE), ("A", "left_thalamus"), ("A", "right_amygdala"), ("csf", "brainstem")]
+    )
+    paper = benchmark(chain, {"mine": graph}, table=table).scores.iloc[0]
+    assert (paper["shd"], paper["shd_lenient"], paper["fdr_lenient"]) == (3, 1, 0.5)
+    free = benchmark(chain, {"mine": graph}, table=table, prior="none").scores.iloc[0]
+    assert free["shd_lenient"] == 2
+
+
+def test_the_prior_is_not_applied_where_the_truth_contradicts_it():
+    cohort = scar.Cohort("mediator", size=30)
+    result = benchmark(cohort, ["empty"])
+    assert (result.about["forbidden_edges"], result.truth.columns) == (
+        0,
+        ["A", "left_hippocampus", "Y"],
+    )
+
+
+def test_a_path_through_a_hidden_variable_is_an_edge():
+    cohort = scar.Cohort(
+        scar.Recipe(variables={"A": "normal()", "H": "A", "B": "H", "C": "H"}, hidden=["H"]), size=1
+    )
+    assert Truth(cohort.dag, ["A", "B", "C"], cohort.schema.regions).edges == [
+        ("A", "B"),
+        ("A", "C"),
+    ]
+
+
+def test_synthsegs_volumes_are_read(chain, table, tmp_path):
+    rows = table.sample(frac=1, random_state=0)
+    columns = {
+        "left lateral ventricle": VENTRICLE,
+        "3rd ventricle": "third_ventricle",
+        "brain-stem": "brainstem",
+    }
+    measured = {"subject": [f"sub-{n:05d}_T1w" for n in rows.id], "total intracranial": 1.5e6}
+    pd.DataFrame(
+        measured | {theirs: 1000 * rows[ours].to_numpy() for theirs, ours in columns.items()}
+    ).to_csv(tmp_path / "v.csv", index=False)
+    pd.testing.assert_frame_equal(
+        inputs.read_volumes(tmp_path / "v.csv", chain), table[["id", "A", *columns.values()]]
+    )
+    with pytest.raises(scar.ScarError, match=r"Line \d+.*none of the subjects"):
+        inputs.read_volumes(tmp_path / "v.csv", scar.Cohort("chain", size=5))
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["Source,Target\na,b c\n", ";A;B_c\nA;0;1\nB_c;0;0\n", "A,B_c\n0,1\n0,0\n", "cause,B_c\nA,1\n"],
+)
+def test_graph_files(text, tmp_path):
+    (tmp_path / "g.csv").write_text(text)
+    assert inputs.read_graph(tmp_path / "g.csv", ["B_c", "A"]).to_numpy().tolist() == [
+        [0, 0],
+        [1, 0],
+    ]
+
+
+def test_the_command_scores_a_users_function_and_graph(cli, stored, tmp_path):
+    (tmp_path / "my_method.py").write_text(
+        "def correlation(table):\n    return table.corr().fillna(0)\n"
+    )
+    (tmp_path / "guess.csv").write_text("source,target\nA,Left-Lateral-Ventricle\n")
+    methods = f"ges,{tmp_path}/my_method.py:correlation"
+    cli(
+        "discover",
+        stored,
+        "-o",
+        tmp_path / "out",
+        "--methods",
+        methods,
+        "--adjacency",
+        tmp_path / "guess.csv",
+        "--bootstraps",
+        2,
+        "--workers",
+        1,
+    )
+    scores = json.loads((tmp_path / "out/report.json").read_text())["scores"]
+    assert [row["data"] for row in scores] == ["standardised", "raw"] * 2 + ["given"]
+    assert scores[-1]["shd"] == 0
+    assert {"matrices.png", "regions.png", "scores.csv"} <= {
+        path.name for path in (tmp_path / "out").iterdir()
+    }
+    assert "Did you mean 'ges'" in cli(
+        "discover", "chain", "-o", tmp_path, "--methods", "gess", ok=False
+    )
