@@ -6,12 +6,11 @@ TORCH ?= torch==2.13.0
 .PHONY: demo test lint cards
 
 demo: .venv/.base
-	rm -rf demo
 	$(BIN)/scar preview scar/chain --do A=95 -o demo/chain.png
 	$(BIN)/scar table scar/chain --size 20 -o demo/chain.csv
-	$(BIN)/scar generate chain -o demo/scar/chain --size 4 --formats zarr,parquet,nifti
-	$(BIN)/scar verify demo/scar/chain
-	$(BIN)/python scripts/demo.py demo/scar/chain
+	$(BIN)/scar generate chain -o scar/chain --size 4 --formats zarr,parquet,nifti
+	$(BIN)/scar verify scar/chain
+	$(BIN)/python scripts/demo.py scar/chain
 
 test: .venv/.all
 	$(BIN)/pytest -q -n 2 --dist loadfile

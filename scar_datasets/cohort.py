@@ -5,7 +5,8 @@ import json
 import operator
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -126,15 +127,23 @@ class Cohort:
             "displacement": displacement(before.plan.scene, after.plan.scene, self.schema.grid),
         }
 
-    def table(self, *, do: Do | None = None, progress: bool = False) -> "pd.DataFrame":
-        """One row a subject: its id, its variables, and each region's ml. No image is rendered."""
-        import pandas as pd
-        from tqdm import trange
+    def table(
+        self, *, do: Do | None = None, workers: int | None = 1, progress: bool = False
+    ) -> "pd.DataFrame":
+        """One row a subject: its id, its variables, and each region's ml. No image is rendered.
 
-        samples = (
-            self.lazy(i, do) for i in trange(len(self), unit="subject", disable=not progress)
-        )
-        return pd.DataFrame({"id": s["id"], **s["variables"], **s["volumes"]} for s in samples)
+        `workers` is a number of processes, or None for one on each core.
+        """
+        import pandas as pd
+        from tqdm import tqdm
+
+        from scar_datasets.parallel import run_all
+
+        quick = len(self) <= 400 or (self._reads and not do)
+        parts = (range(len(self))[start : start + 25] for start in range(0, len(self), 25))
+        rows = chain.from_iterable(run_all(partial(self._rows, do), parts, 1 if quick else workers))
+        shown = tqdm(rows, total=len(self), unit="subject", disable=not progress)
+        return pd.DataFrame(list(shown)).sort_values("id", ignore_index=True)
 
     def effects(self, do: Do, control: Do | None = None) -> "pd.DataFrame":
         """Each subject's true effect of `do` on every column of `table`, indexed by id.
@@ -185,6 +194,10 @@ class Cohort:
         import networkx as nx
 
         return nx.node_link_graph(json.loads(self.dag), edges="edges")
+
+    def _rows(self, do: Do | None, subjects: range) -> list[dict[str, float]]:
+        samples = (self.lazy(subject, do) for subject in subjects)
+        return [{"id": s["id"], **s["variables"], **s["volumes"]} for s in samples]
 
     def _subject(self, index: int) -> int:
         if not -len(self) <= operator.index(index) < len(self):

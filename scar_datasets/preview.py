@@ -162,7 +162,10 @@ def _telling_counterfactual(cohort: Cohort, factual: Sample) -> tuple[Do, Sample
                 do[name] - own
             ) > 0.01 * abs(own):
                 return do, other
-    region = next(iter(cohort.recipe.controlled or cohort.schema.regions))
+    regions = cohort.schema.regions
+    region = next(
+        (name for name in cohort.schema.variables if name in regions), next(iter(regions))
+    )
     fallback = {region: "1.1 * baseline"}
     try:
         return fallback, cohort.counterfactual(0, fallback)

@@ -1,5 +1,6 @@
 """The CPU time of a subject through `load_dataset`, in G, beside TorchIO and MONAI."""
 
+import os
 import subprocess
 import sys
 from itertools import repeat
@@ -89,7 +90,13 @@ def main(memory_subjects: int) -> None:
         "MONAI `Rand3DElasticd`", map(elastic, repeat({"image": image, "labels": labels})), 1
     )
     print(flush=True)
-    subprocess.run([sys.executable, "-c", FRESH_PROCESS, str(memory_subjects)], check=True)
+    for title, use_torch, size in (
+        ("Without torch", "0", memory_subjects),
+        ("With torch, which `datasets` imports", "1", 100),
+    ):
+        print(title, flush=True)
+        command = [sys.executable, "-c", FRESH_PROCESS, str(size)]
+        subprocess.run(command, check=True, env=os.environ | {"USE_TORCH": use_torch})
 
 
 if __name__ == "__main__":

@@ -30,6 +30,13 @@ def test_table(cli, tmp_path):
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "new/table.csv"), expected)
 
 
+def test_a_table_from_two_workers_is_in_order(cli, tmp_path):
+    cli("table", "chain", "--size", 410, "--workers", 2, "-o", tmp_path / "table.csv")
+    table = pd.read_csv(tmp_path / "table.csv")
+    assert table.id.tolist() == list(range(410))
+    assert table.csf[409] == scar.Cohort("chain").lazy(409)["volumes"]["csf"]
+
+
 def test_preview(cli, tmp_path):
     cli(
         "preview",

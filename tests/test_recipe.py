@@ -114,6 +114,7 @@ def test_a_callable_stands_for_the_same_formula():
     [
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        CLEAN.replace(": ", ":\xa0").replace(" * ", " \N{MULTIPLICATION SIGN} ").encode(),
         f"# a title\n---\n\n{CLEAN}\n\nhidden:\n".replace("variables", "Variables").encode(),
         b"variables:\n  Left Hippocampus: Baseline * 1.01**A\n  A: Normal(0,1)",
     ],

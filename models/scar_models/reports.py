@@ -1,6 +1,7 @@
 """Write results as JSON, CSV and Markdown tables."""
 
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -33,11 +34,8 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
     """A cell that a spreadsheet would run as a formula gets an apostrophe in front."""
 
     def inert(value: Any) -> Any:
-        return (
-            f"'{value}"
-            if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-            else value
-        )
+        runs = isinstance(value, str) and re.match(r"[=+@\t\r]|-(?!\d+$)", value)
+        return f"'{value}" if runs else value
 
     with atomic(path) as scratch:
         table.map(inert).rename(columns=inert).to_csv(scratch, index=False)

@@ -1,6 +1,7 @@
 """Region names: the 32 of SynthSeg, and the many ways in which people spell them."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 
 _PAIRED = {
@@ -52,7 +53,7 @@ def snake_case(name: str) -> str:
     >>> snake_case("Left-Hippocampus")
     'left_hippocampus'
     """
-    return "_".join(re.findall(r"[^\W_]+", name.lower()))
+    return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", name).lower()))
 
 
 def _essence(name: str) -> str:

@@ -17,6 +17,7 @@ from scar_datasets.errors import suggest
 
 MAX_CHARACTERS = 4000
 MAX_DEPTH = 120
+_TYPESET = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{MULTIPLICATION SIGN}", "--*")
 
 Values = Mapping[str, float]
 Noise = Callable[[int], Sequence[float]]
@@ -116,7 +117,7 @@ class Formula:
     def __init__(self, text: str) -> None:
         if len(text) > MAX_CHARACTERS:
             raise ValueError(f"it has {len(text)} characters; the limit is {MAX_CHARACTERS}")
-        self.text = " ".join(text.split())
+        self.text = " ".join(text.translate(_TYPESET).split())
         self.names: tuple[str, ...] = ()
         self._draws = 0
         try:

@@ -40,11 +40,14 @@ class _Loader(yaml.BaseLoader):
 def parse_yaml(text: str | bytes) -> dict[str, Any]:
     """Parse one mapping whose leaves are all strings."""
     if len(text) > MAX_BYTES:
-        raise RecipeError(f"The recipe is larger than the limit of {MAX_BYTES} bytes.")
+        raise RecipeError(f"The file is larger than the limit of {MAX_BYTES} bytes.")
+    data = text.encode() if isinstance(text, str) else text
     try:
-        content = yaml.load(text, _Loader)
+        content = yaml.load(data.replace("\N{NO-BREAK SPACE}".encode(), b" "), _Loader)
     except yaml.YAMLError as error:
-        raise RecipeError(f"The recipe is not valid YAML in UTF-8: {error}") from None
+        raise RecipeError(f"The file is not valid YAML in UTF-8: {error}") from None
     if not isinstance(content, dict):
-        raise RecipeError("A recipe is a YAML mapping with at least the key `variables`.")
+        raise RecipeError(
+            "The file should be a YAML mapping of keys to values, such as `variables`."
+        )
     return content

@@ -37,12 +37,13 @@ def preview(source: str, output: Path, do: dict[str, str] | None, **settings: An
 @click.argument("source")
 @options.output("The CSV file to write, or - for standard output.")
 @options.cohort_options("split", "size", "seed", "spread", "do")
-def table(source: str, output: Path, **settings: Any) -> None:
+@options.workers
+def table(source: str, output: Path, workers: int | None, **settings: Any) -> None:
     """Write each subject's id, variables and region volumes (ml). No image is rendered."""
     cohort = scar.Cohort(source, **settings)
     if str(output) == "-":
-        click.echo(cohort.table(progress=True).to_csv(index=False), nl=False)
+        click.echo(cohort.table(workers=workers, progress=True).to_csv(index=False), nl=False)
         return
     with atomic(output) as scratch:
         scratch.touch()
-        cohort.table(progress=True).to_csv(scratch, index=False)
+        cohort.table(workers=workers, progress=True).to_csv(scratch, index=False)

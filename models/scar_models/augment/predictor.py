@@ -152,6 +152,6 @@ def descend(
     plan, optimiser = Plan(steps, rate), torch.optim.AdamW(parameters, fused=True)
     for step in range(steps):
         optimiser.param_groups[0]["lr"] = plan.rate(step)
-        optimiser.zero_grad()
         loss().backward()
         optimiser.step()
+        optimiser.zero_grad()

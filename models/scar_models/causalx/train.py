@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from pathlib import Path
 
+import joblib
 import torch
 from scar_loaders import dataloader
 
@@ -37,6 +38,7 @@ def train(
         recompute: Use gradient checkpointing.
     """
     accelerator = training.start(plan)
+    torch.set_num_threads(min(torch.get_num_threads(), max(joblib.cpu_count() - workers, 1)))
     model = CausalXNet(architecture)
     if initial:
         model.load_state_dict(initial.state_dict())

@@ -92,7 +92,11 @@ def discover(
         name: import_function(name) if ":" in name else check_method(name) for name in names
     }
     cohort = scar.Cohort(source, **settings)
-    table = inputs.read_volumes(volumes, cohort) if volumes else cohort.table(progress=True)
+    table = (
+        inputs.read_volumes(volumes, cohort)
+        if volumes
+        else cohort.table(workers=protocol["workers"], progress=True)
+    )
     columns, regions = [name for name in table if name != "id"], Regions(cohort.schema.regions)
     if adjacency:
         chosen[adjacency.stem] = inputs.read_graph(adjacency, columns, regions)

@@ -93,7 +93,7 @@ def benchmark(
         raise ScarError(
             f"columns is auto, all or declared, and scales are among {', '.join(SCALES)}."
         )
-    table = (cohort.table(progress=progress) if table is None else table).drop(
+    table = (cohort.table(workers=workers, progress=progress) if table is None else table).drop(
         columns="id", errors="ignore"
     )
     truth = Truth(cohort.dag, list(table.columns), cohort.schema.regions)

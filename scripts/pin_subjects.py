@@ -1,0 +1,37 @@
+"""Record a few subjects of each built-in recipe, so that no change to the data goes unnoticed."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+import scar_datasets as scar
+from scar_datasets.causal.recipe import built_in_recipes
+from scar_datasets.noise import uniforms
+from scar_datasets.render.scene import RENDER_VERSION
+
+PINS = Path(__file__).parents[1] / "tests" / "fixtures" / "pinned.json"
+
+
+def fingerprint(name: str) -> list[dict]:
+    """The numbers of two subjects, and for each channel a sum with weights that vary by voxel."""
+    rows = []
+    for sample in (
+        scar.Cohort(name, size=1)[0],
+        scar.Cohort(name, "test", size=8, seed=3, resolution=2)[7],
+    ):
+        weights = uniforms(("pin",), sample["labels"].size).reshape(sample["labels"].shape) - 0.5
+        sums = {
+            f"{key} {n}": float(np.sum(channel * weights))
+            for key in ("image", "labels", "tumor")
+            for n, channel in enumerate(sample.get(key, ()))
+        }
+        rows.append(
+            {"variables": sample["variables"], "volumes": sample["volumes"], "voxels": sums}
+        )
+    return rows
+
+
+if __name__ == "__main__":
+    pins = {name: fingerprint(name) for name in built_in_recipes()}
+    PINS.write_text(json.dumps({"render_version": RENDER_VERSION, "recipes": pins}) + "\n")

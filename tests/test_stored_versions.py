@@ -1,0 +1,70 @@
+"""What a release wrote must open in every later one, and its subjects must not drift."""
+
+import json
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+
+import scar_datasets as scar
+from scar_datasets.causal.recipe import built_in_recipes
+from scar_datasets.render.scene import RENDER_VERSION
+from scar_models.augment.generator import Generator
+from scar_models.causalx.network import CausalXNet
+
+FIXTURES = Path(__file__).with_name("fixtures")
+V1 = FIXTURES / "v1"
+fingerprint = runpy.run_path(Path(__file__).parents[1] / "scripts" / "pin_subjects.py")[
+    "fingerprint"
+]
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return json.loads((V1 / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("name", built_in_recipes())
+def test_the_pinned_subjects_are_unchanged(name):
+    pins = json.loads((FIXTURES / "pinned.json").read_text())
+    assert pins["render_version"] == RENDER_VERSION
+    for found, pinned in zip(fingerprint(name), pins["recipes"][name], strict=True):
+        assert found["variables"] == pytest.approx(pinned["variables"], rel=1e-9)
+        assert found["volumes"] == pytest.approx(pinned["volumes"], abs=0.0015)
+        for key, total in pinned["voxels"].items():
+            assert found["voxels"][key] == pytest.approx(
+                total, abs=0.02 if "image" in key else 60
+            ), key
+
+
+def test_a_version_1_dataset_opens_whole(cli, expected):
+    cli("verify", V1 / "dataset")
+    cohort = scar.Cohort(V1 / "dataset")
+    assert [float(sample["image"].sum(dtype=float)) for sample in cohort] == pytest.approx(
+        expected["images"]
+    )
+    assert cohort.table().to_dict("list") == expected["table"]
+    assert list(cohort.graph.edges) == [("A", "left_lateral_ventricle")]
+
+
+def test_a_version_1_atlas_opens():
+    recipe = scar.Recipe(
+        variables={"left_lateral_ventricle": 2}, anatomy={"atlas": V1 / "dataset/atlas.npz"}
+    )
+    assert (scar.Cohort(recipe, size=1)[0]["labels"] == 4).sum() == pytest.approx(2000, rel=0.02)
+
+
+@torch.no_grad()
+def test_version_1_checkpoints_give_the_same_answers(expected):
+    ramp = torch.linspace(0, 99, 4 * 16**3).sin().view(1, 4, 16, 16, 16)
+    logits = CausalXNet.load(V1 / "causalx.safetensors")(ramp).logits
+    assert logits.square().mean((2, 3, 4))[0].tolist() == pytest.approx(
+        expected["causalx"], rel=1e-3
+    )
+    image, values = Generator.load(V1 / "generator.safetensors").counterfactual(
+        ramp[:, :1, 0].abs(), torch.tensor([[0, 3, 0.6, 1]]), {"radius": 5}
+    )
+    assert [image.sum().item(), *values[0].tolist()] == pytest.approx(
+        expected["generator"], rel=1e-3
+    )
