@@ -150,6 +150,14 @@ def test_an_interrupted_run_resumes_to_the_same_weights(table, tmp_path, monkeyp
         train(table, tmp_path / "broken", plan, "undirected")
 
 
+def test_a_run_that_diverges_writes_no_model(table, tmp_path):
+    with pytest.raises(scar.ScarError, match="diverged"):
+        train(
+            replace(table, store=table.store * np.float16("nan")), tmp_path, training.Plan(3, 1e-3)
+        )
+    assert not list(tmp_path.glob("*.safetensors"))
+
+
 def test_the_shipped_generator_moves_the_ventricles_as_the_truth_does():
     def larger(variables):
         return {name: 1.3 * ml for name, ml in variables.items() if "ventricle" in name}

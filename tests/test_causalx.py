@@ -127,7 +127,7 @@ def test_it_fine_tunes_on_brats_folders_under_torchrun(tmp_path):
         "--init",
         "shipped",
         "--patch",
-        "32",
+        "48",
         "--steps",
         "2",
         "--workers",

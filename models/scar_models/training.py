@@ -133,13 +133,13 @@ class _Run:
             torch.manual_seed(hash((plan.seed, step, accelerator.process_index)))
             losses = objective.train()(batch, step / plan.steps)
             total = torch.stack([*losses.values()]).sum()
-            if not torch.isfinite(total):
-                raise ScarError(
-                    f"The loss became {float(total)} at step {step}; lower the learning rate."
-                )
             optimiser.param_groups[0]["lr"] = plan.rate(step)
             accelerator.backward(total)
-            accelerator.clip_grad_norm_(objective.parameters(), 2)
+            norm = accelerator.clip_grad_norm_(objective.parameters(), 2)
+            if not torch.isfinite(total if accelerator.scaler else norm):
+                raise ScarError(
+                    f"Training diverged at step {step}; lower the learning rate, or use --precision no."
+                )
             optimiser.step()
             optimiser.zero_grad()
             self.step = step + 1

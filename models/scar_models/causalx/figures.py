@@ -43,7 +43,7 @@ def draw_explanations(
                 modality.upper(),
                 "factual prediction",
                 f"do({name})",
-                f"effect on {CLASS_NAMES[label + 1]}",
+                f"fall in P({CLASS_NAMES[label + 1]})",
             ),
             strict=True,
         ):
@@ -67,7 +67,7 @@ def draw_explanations(
             alpha=np.minimum(np.abs(change) * 4, 1),
             origin="lower",
         )
-        figure.colorbar(drawn, ax=row[3], shrink=0.7, label="fall in probability")
+        figure.colorbar(drawn, ax=row[3], shrink=0.7, ticks=[-1, 0, 1])
     figure.legend(
         handles=[Patch(color=c, label=n) for c, n in zip(_COLOURS, CLASS_NAMES[1:], strict=True)],
         loc="outside lower center",

@@ -16,7 +16,7 @@ from scar_models.causalx.network import NULL, CausalXNet
 
 OVERLAP = 0.4
 MIN_PART_SHARE = 0.05
-MIN_ENHANCING_VOXELS = 200
+MIN_ENHANCING_VOXELS = 500
 
 
 class Prediction(NamedTuple):

@@ -69,7 +69,7 @@ def calibration(prediction: Prediction, truth: np.ndarray) -> dict[str, float]:
         np.minimum(confidence * BINS, BINS - 1).astype(int), confidence - ~wrong, BINS
     )
     uncertainty = Prediction(chances).uncertainty
-    mixed = 0 < wrong.sum() < len(wrong)
+    mixed = 0 < wrong.sum() < len(wrong) and np.ptp(uncertainty) > 0
     return {
         "ece": float(np.abs(gaps).sum() / len(wrong)),
         "brier": float(

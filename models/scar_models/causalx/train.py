@@ -5,6 +5,7 @@ from pathlib import Path
 
 import joblib
 import torch
+from scar_datasets.errors import ScarError
 from scar_loaders import dataloader
 
 from scar_datasets.cohort import Cohort
@@ -38,6 +39,14 @@ def train(
         recompute: Use gradient checkpointing.
     """
     accelerator = training.start(plan)
+    if (
+        accelerator.mixed_precision == "bf16"
+        and accelerator.device.type == "cpu"
+        and architecture.patch <= 16 * architecture.stem
+    ):
+        raise ScarError(
+            "On a CPU, bf16 gives wrong gradients at so small a bottleneck; use a larger patch."
+        )
     torch.set_num_threads(min(torch.get_num_threads(), max(joblib.cpu_count() - workers, 1)))
     model = CausalXNet(architecture)
     if initial:

@@ -13,7 +13,7 @@ from scar_datasets.errors import ScarError
 from scar_datasets.pictures import save, show
 from scar_models.discovery.truth import Truth
 
-_KINDS = {"none": "white", "missed": "#bbbbbb", "false": "#d55e00", "true": "#0072b2"}
+_KINDS = {"none": "white", "missed": "#e6c200", "false": "#d55e00", "true": "#0072b2"}
 _LEGEND = [
     Patch(fc=colour, ec="0.3", label=name) for name, colour in _KINDS.items() if name != "none"
 ]
