@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scar_models.reports import as_markdown
 from scipy import ndimage
 
 import scar_datasets as scar
@@ -21,6 +20,7 @@ from scar_datasets.render.anatomy import Anatomy
 from scar_datasets.render.grid import Grid
 from scar_datasets.render.scene import Scene
 from scar_datasets.render.warp import Warp
+from scar_models.reports import as_markdown
 
 SUBJECTS = 1000
 

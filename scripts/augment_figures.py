@@ -6,6 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.metrics import roc_auc_score
+
+import scar_datasets as scar
 from scar_loaders import DEMENTIA_SLICES
 from scar_models.augment.behaviour import against_truth
 from scar_models.augment.conditioning import CONDITIONINGS
@@ -15,9 +18,6 @@ from scar_models.augment.train import LEARNING_RATE, train
 from scar_models.reports import as_markdown
 from scar_models.scoring import score_counterfactuals
 from scar_models.training import Plan
-from sklearn.metrics import roc_auc_score
-
-import scar_datasets as scar
 
 VENTRICLES = ("left_lateral_ventricle", "right_lateral_ventricle")
 CHANGES = {

@@ -10,11 +10,11 @@ from pathlib import Path
 import click
 import monai
 import torchio as tio
-from scar_loaders import Patches, Slices, dataloader
 from yardstick import Table, cpu_seconds
 
 import scar_datasets as scar
 from scar_datasets.store.shards import Shard
+from scar_loaders import Patches, Slices, dataloader
 
 SUBJECTS = 16
 

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import click
 import pandas as pd
+
+import scar_datasets as scar
 from scar_models.discovery import benchmark
 from scar_models.reports import as_markdown, write_csv
 from scar_models.scoring.audit import Audit
-
-import scar_datasets as scar
 
 PAPER = ("chain", "fork", "collider")
 REGIONS = (

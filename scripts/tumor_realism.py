@@ -4,12 +4,12 @@ import sys
 
 import numpy as np
 import pandas as pd
-from scar_loaders.brats import BratsCases
-from scar_models.reports import as_markdown
 from scipy import ndimage
 
 import scar_datasets as scar
 from scar_datasets.causal.settings import CONTRASTS
+from scar_loaders.brats import BratsCases
+from scar_models.reports import as_markdown
 
 
 def sphericity(mask: np.ndarray) -> float:

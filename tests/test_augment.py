@@ -6,6 +6,8 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
+
+import scar_datasets as scar
 from scar_loaders import DEMENTIA_SLICES
 from scar_loaders.image_csv import read_image_csv
 from scar_loaders.image_table import Column, ImageTable
@@ -19,8 +21,6 @@ from scar_models.augment.sources import read_edges
 from scar_models.augment.study_config import Study
 from scar_models.augment.train import train
 from scar_models.scoring import score_counterfactuals
-
-import scar_datasets as scar
 
 
 def discs(count, dimensions=2, seed=0):

@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 from helpers import write_case
 from nibabel.orientations import axcodes2ornt
-from scar_loaders import Patches, dataloader
-from scar_loaders.brats import BratsCases
 
 import scar_datasets as scar
+from scar_loaders import Patches, dataloader
+from scar_loaders.brats import BratsCases
 
 
 @pytest.fixture(scope="module")

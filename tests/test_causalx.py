@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 import torch
 from helpers import LOOPBACK, torchrun, write_case
+
+import scar_datasets as scar
 from scar_models import training
 from scar_models.causalx import measures
 from scar_models.causalx.evaluation import evaluate
@@ -16,8 +18,6 @@ from scar_models.causalx.interventions import ClampFeatures, EditRegion, Interve
 from scar_models.causalx.losses import Objective
 from scar_models.causalx.network import PRESETS, SHIPPED, CausalXNet
 from scar_models.causalx.train import train
-
-import scar_datasets as scar
 
 TINY = replace(PRESETS["small"], patch=32)
 

@@ -5,12 +5,12 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
+
+import scar_datasets as scar
 from scar_models import inputs
 from scar_models.discovery import Truth, benchmark, discover, score_graph, variance_sortability
 from scar_models.discovery.fit import METHODS, Method
 from scar_models.discovery.metrics import structural_intervention_distance
-
-import scar_datasets as scar
 
 REAL = ["pc", "ges", "lingam", "notears", "dagma"]
 VENTRICLE = "left_lateral_ventricle"

@@ -9,12 +9,12 @@ import torch
 from helpers import LOOPBACK, torchrun
 from hypothesis import given
 from hypothesis import strategies as st
-from scar_loaders import DEMENTIA_SLICES, Patches, Slices, dataloader
-from scar_loaders.schedule import Schedule
 
 import scar_datasets as scar
 from scar_datasets.causal.recipe import built_in_recipes
 from scar_datasets.render.scene import Scene
+from scar_loaders import DEMENTIA_SLICES, Patches, Slices, dataloader
+from scar_loaders.schedule import Schedule
 
 
 @pytest.fixture(scope="module")
@@ -183,6 +183,7 @@ def test_under_torchrun(stored, tmp_path):
 
 def test_torchio_queue(coarse):
     import torchio as tio
+
     from scar_loaders.torchio import SubjectsDataset
 
     subjects = SubjectsDataset(coarse, transform=tio.RandomFlip())
@@ -195,6 +196,7 @@ def test_torchio_queue(coarse):
 
 def test_monai_sees_true_affines_and_every_subject(coarse):
     import monai
+
     from scar_loaders.monai import Dataset
 
     steps = monai.transforms.Compose(

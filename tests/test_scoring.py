@@ -5,12 +5,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from nibabel.orientations import axcodes2ornt
+
+import scar_datasets as scar
 from scar_loaders import DEMENTIA_SLICES
 from scar_models.scoring import score_counterfactuals, score_effects
 from scar_models.scoring.audit import Audit
 from scar_models.scoring.counterfactuals import summarise
-
-import scar_datasets as scar
 
 DO = {"A": 95}
 

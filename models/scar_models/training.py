@@ -138,7 +138,7 @@ class _Run:
             norm = accelerator.clip_grad_norm_(objective.parameters(), 2)
             if not torch.isfinite(total if accelerator.scaler else norm):
                 raise ScarError(
-                    f"Training diverged at step {step}; lower the learning rate, or use --precision no."
+                    f"Training diverged at step {step}; try a lower rate, or --precision no."
                 )
             optimiser.step()
             optimiser.zero_grad()

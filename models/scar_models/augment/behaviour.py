@@ -7,9 +7,9 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import torch
-from scar_loaders.image_table import ImageTable
 from sklearn.ensemble import HistGradientBoostingRegressor
 
+from scar_loaders.image_table import ImageTable
 from scar_models.augment.generator import Generator
 from scar_models.augment.predictor import Predictor
 

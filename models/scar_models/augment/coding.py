@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from scar_loaders.image_table import Column
 from torch import nn
 from torch.nn import functional
+
+from scar_loaders.image_table import Column
 
 
 class Coding(nn.Module):

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from PIL import Image
-from scar_loaders.image_table import ImageTable
 
 from scar_datasets.pictures import save, show
+from scar_loaders.image_table import ImageTable
 from scar_models.reports import write_csv
 
 SHEET_COLUMNS = 6

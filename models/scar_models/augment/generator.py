@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from scar_loaders.image_table import Column
 from torch import nn
 
 from scar_datasets.errors import ScarError, suggest
 from scar_datasets.sample import Sample
+from scar_loaders.image_table import Column
 from scar_models import checkpoints
 from scar_models.augment.coding import Coding
 from scar_models.augment.conditioning import CONDITIONINGS

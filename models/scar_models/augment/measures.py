@@ -6,11 +6,12 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import torch
 from monai.metrics import SSIMMetric
-from scar_loaders.image_table import ImageTable
 from scipy import linalg, stats
 from scipy.spatial import distance
 from sklearn import metrics
 from sklearn.cluster import KMeans
+
+from scar_loaders.image_table import ImageTable
 
 Embedding = Callable[[torch.Tensor], "torch.Tensor | list[torch.Tensor]"]
 """From `[B, C, ...]` images to `[B, D]` vectors, or to feature maps that end with such vectors."""

@@ -6,10 +6,10 @@ from itertools import pairwise
 
 import torch
 from monai.networks.layers import Conv
-from scar_loaders.image_table import ImageTable
 from torch import nn
 from torch.nn import functional
 
+from scar_loaders.image_table import ImageTable
 from scar_models.augment.coding import Coding
 from scar_models.training import Plan, best_device
 

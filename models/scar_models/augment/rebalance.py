@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
-from scar_loaders.image_table import ImageTable
 
 from scar_datasets.errors import ScarError
+from scar_loaders.image_table import ImageTable
 from scar_models.augment.generator import Generator
 
 MODES = ("counterfactual", "sampling")

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scar_loaders.image_csv import read_image_csv
-from scar_loaders.image_table import Column, ImageTable
-from scar_loaders.views import DEMENTIA_SLICES, Slices
 
 from scar_datasets.cohort import Cohort
 from scar_datasets.errors import ScarError
+from scar_loaders.image_csv import read_image_csv
+from scar_loaders.image_table import Column, ImageTable
+from scar_loaders.views import DEMENTIA_SLICES, Slices
 from scar_models.inputs import name_matcher, read_graph
 
 

@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 import torch
 from filelock import FileLock, Timeout
-from scar_loaders.image_table import Column, ImageTable
 from torch.nn import functional
 from tqdm import tqdm
 
 from scar_datasets.errors import ScarError
 from scar_datasets.files import atomic
 from scar_datasets.store.staging import check_same, write
+from scar_loaders.image_table import Column, ImageTable
 from scar_models.augment import measures
 from scar_models.augment.generator import Generator
 from scar_models.augment.predictor import fit_predictor

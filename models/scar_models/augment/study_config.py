@@ -4,11 +4,10 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from scar_loaders.views import parse_planes
-
 from scar_datasets.causal.yaml_text import parse_yaml
 from scar_datasets.checks import number, whole
 from scar_datasets.errors import ScarError, suggest
+from scar_loaders.views import parse_planes
 from scar_models.augment.conditioning import CONDITIONINGS
 from scar_models.augment.rebalance import MODES
 from scar_models.augment.sources import Source

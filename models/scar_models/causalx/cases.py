@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-from scar_loaders.brats import BratsCases
-
 from scar_datasets.causal.recipe import locate
 from scar_datasets.causal.settings import CONTRASTS
 from scar_datasets.cohort import Cohort
 from scar_datasets.errors import ScarError
+from scar_loaders.brats import BratsCases
 
 
 def open_cases(

@@ -10,7 +10,6 @@ import pandas as pd
 import torch
 import torchio as tio
 from matplotlib.figure import Figure
-from scar_loaders.loader import Subjects
 from scipy import stats
 from torch.nn import functional
 from tqdm import trange
@@ -18,6 +17,7 @@ from tqdm import trange
 from scar_datasets.causal.settings import CONTRASTS
 from scar_datasets.cohort import Cohort
 from scar_datasets.pictures import save
+from scar_loaders.loader import Subjects
 from scar_models.causalx import measures
 from scar_models.causalx.inference import Prediction, predict, slide
 from scar_models.causalx.interventions import Intervention, ReplaceModality, ScaleModality

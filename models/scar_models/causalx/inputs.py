@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 import torchio as tio
-from scar_loaders.views import Patches, overview_step
 from torch.nn import functional
 
 from scar_datasets.render.grid import Window
 from scar_datasets.sample import LazySample, Sample
+from scar_loaders.views import Patches, overview_step
 
 MODALITY_DROPOUT = 0.12
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import joblib
 import torch
-from scar_datasets.errors import ScarError
-from scar_loaders import dataloader
 
 from scar_datasets.cohort import Cohort
+from scar_datasets.errors import ScarError
+from scar_loaders import dataloader
 from scar_models import training
 from scar_models.causalx.cases import open_cases
 from scar_models.causalx.inputs import Augment, NormalisedPatches

@@ -73,7 +73,6 @@ def train(
 ) -> None:
     """Train a generator on the train split of SOURCE. Run it again to resume."""
     from scar_loaders.views import parse_planes
-
     from scar_models.augment.sources import Source
     from scar_models.augment.train import train
 

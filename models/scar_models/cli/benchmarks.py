@@ -148,7 +148,6 @@ def images(
 ) -> None:
     """Compare a model's counterfactual images with the true ones."""
     from scar_loaders.views import Slices, parse_planes
-
     from scar_models.reports import write_csv, write_report
     from scar_models.scoring.counterfactuals import score_counterfactuals, summarise
 

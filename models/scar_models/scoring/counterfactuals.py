@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scar_loaders.views import Slices, Volumes
 from tqdm import trange
 
 from scar_datasets.causal.settings import DEFAULTS
 from scar_datasets.cohort import Cohort, Do
 from scar_datasets.errors import ScarError
 from scar_datasets.sample import WHOLE, LazySample, Sample
+from scar_loaders.views import Slices, Volumes
 from scar_models.scoring.predictions import Predictions, checked_image
 
 Model = Callable[[Sample, dict[str, float]], Any]
