@@ -74,7 +74,7 @@ def quality_and_diversity(
         "frechet_distance": frechet_distance(made, wanted),
         "mmd": maximum_mean_discrepancy(made, wanted),
         "ssim": float(similarity.aggregate()),  # type: ignore[arg-type]
-        "perceptual_distance": sum(perceptual) / len(made),
+        "perceptual_distance": float(sum(perceptual)) / len(made),
         **diversity(made, wanted),
     }
 
