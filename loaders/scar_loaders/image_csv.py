@@ -160,7 +160,7 @@ def _encode(table: Table, c: int, column: Column) -> np.ndarray:
 def _read_image(path: Path) -> np.ndarray:
     """float32 `[C, ...]`. Pictures become grey on their type's scale; NIfTI has no such scale."""
     if path.suffix.lower() == ".npy":
-        return np.load(path).astype(np.float32)
+        return np.asarray_chkfinite(np.load(path), np.float32)
     if path.suffix.lower() in (".nii", ".gz"):
         voxels = read_volume(path).voxels
         return voxels[None] / np.percentile(voxels[voxels > 0], 99.5).astype(np.float32)

@@ -134,12 +134,11 @@ class _Run:
             losses = objective.train()(batch, step / plan.steps)
             total = torch.stack([*losses.values()]).sum()
             optimiser.param_groups[0]["lr"] = plan.rate(step)
+            _check_finite(total, step)
             accelerator.backward(total)
             norm = accelerator.clip_grad_norm_(objective.parameters(), 2)
-            if not torch.isfinite(total if accelerator.scaler else norm):
-                raise ScarError(
-                    f"Training diverged at step {step}; try a lower rate, or --precision no."
-                )
+            if not accelerator.scaler:  # fp16's scaler expects overflows, and skips those steps
+                _check_finite(norm, step)
             optimiser.step()
             optimiser.zero_grad()
             self.step = step + 1
@@ -208,6 +207,11 @@ class _Run:
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state})
         self.batches.load_state_dict(header["batches"])
         self.step = header["step"]
+
+
+def _check_finite(value: torch.Tensor, step: int) -> None:
+    if not torch.isfinite(value):
+        raise ScarError(f"Training diverged at step {step}; try a lower rate, or --precision no.")
 
 
 class _Totals:
