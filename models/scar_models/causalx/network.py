@@ -115,7 +115,9 @@ class CausalXNet(nn.Module):
     def _unfold(self, logits: torch.Tensor, causal: torch.Tensor | None = None) -> torch.Tensor:
         """Add the SCM's logits to each voxel of a block, and lay the blocks out in space."""
         (batch, _, x, y, z), s = logits.shape, self.architecture.stem
-        blocks = logits.unflatten(1, (s, s, s, CLASSES))
-        if causal is not None:
-            blocks = blocks + causal[:, None, None, None]
-        return blocks.permute(0, 4, 5, 1, 6, 2, 7, 3).reshape(batch, CLASSES, x * s, y * s, z * s)
+        flat = logits.movedim(1, -1).flatten(0, -2)
+        if causal is not None:  # a product in place is far faster than a broadcast sum
+            copies = torch.eye(CLASSES).repeat(1, s**3).to(flat)
+            flat = flat.addmm_(causal.movedim(1, -1).flatten(0, -2).to(flat), copies)
+        blocks = flat.view(batch, x, y, z, s, s, s, CLASSES)
+        return blocks.permute(0, 7, 1, 4, 2, 5, 3, 6).reshape(batch, CLASSES, x * s, y * s, z * s)
