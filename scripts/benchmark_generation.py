@@ -79,7 +79,7 @@ def main(memory_subjects: int) -> None:
     image, labels = torch.from_numpy(sample["image"]), torch.from_numpy(sample["labels"])
     subject = tio.Subject(image=tio.ScalarImage(tensor=image), labels=tio.LabelMap(tensor=labels))
     elastic = monai.transforms.Rand3DElasticd(
-        ["image", "labels"], (5, 7), (50, 150), 1, mode=["bilinear", "nearest"]
+        ["image", "labels"], (5, 7), (50, 150), prob=1, mode=["bilinear", "nearest"]
     )
     table.stream(
         "TorchIO `RandomElasticDeformation`",
