@@ -7,6 +7,7 @@ import subprocess
 import time
 from dataclasses import replace
 
+import datasets
 import nibabel as nib
 import numpy as np
 import pandas as pd
@@ -252,6 +253,13 @@ for path in sys.argv[1:]:
         rows.append([list(batch), batch["image"][1].double().sum().item(), next(iter(table))])
 print(json.dumps(rows))
 """
+
+
+def test_stock_datasets_reads_the_split_sizes_without_a_warning(stored, caplog, monkeypatch):
+    monkeypatch.setattr(datasets.logging.get_logger(), "propagate", True)
+    splits = datasets.load_dataset_builder(str(stored)).info.splits
+    assert splits["test"].num_examples == len(scar.Cohort(stored, "test"))
+    assert not caplog.records
 
 
 def test_stock_datasets_reads_it_and_never_serves_stale_rows(tmp_path):

@@ -133,8 +133,10 @@ def _configs(manifest: Manifest) -> dict[str, Any]:
                 "description": (
                     f"Content digest {manifest.digest or 'unknown until it is generated'}"
                 ),
+                # `datasets` warns about a split without num_bytes, and takes 0 for unknown.
                 "splits": [
-                    {"name": split, "num_examples": size} for split, size in manifest.splits.items()
+                    {"name": split, "num_examples": size, "num_bytes": 0}
+                    for split, size in manifest.splits.items()
                 ],
             }
             for name in names
