@@ -98,13 +98,11 @@ def _largest_heads(
 ) -> list[int]:
     """The few subjects that are longest along each axis, of those that may leave the image."""
     recipe = population.recipe
-    at_risk = {
-        s: head_stretch(v)
-        for s, v in rows.items()
-        if recipe.field_of_view or head_stretch(v).max() > HEADROOM
-    }
+    stretches = {s: head_stretch(values) for s, values in rows.items()}
     lengths = {
-        s: stretch * np.exp(weights[s] @ recipe.atlas.log_scales) for s, stretch in at_risk.items()
+        s: stretch * np.exp(weights[s] @ recipe.atlas.log_scales)
+        for s, stretch in stretches.items()
+        if recipe.field_of_view or stretch.max() > HEADROOM
     }
     return [s for axis in range(3) for s in sorted(lengths, key=lambda s: -lengths[s][axis])[:4]]
 

@@ -17,6 +17,7 @@ from tqdm import trange
 from scar_datasets.causal.settings import CONTRASTS
 from scar_datasets.cohort import Cohort
 from scar_datasets.pictures import save
+from scar_datasets.sample import LazySample
 from scar_loaders.loader import Subjects
 from scar_models.causalx import measures
 from scar_models.causalx.inference import Prediction, predict, slide
@@ -52,7 +53,7 @@ def evaluate(
             for row in _plain(name, prediction, truth)
         ]
         if index < stress:
-            rows += _stressed(models, predictions, cases, index)
+            rows += _stressed(models, predictions, cases, sample)
         for table, row in rows:
             found[table].append({"case": getattr(sample, "name", index), **row})
     return _summaries({name: pd.DataFrame(rows) for name, rows in found.items()})
@@ -92,11 +93,10 @@ def _stressed(
     models: Mapping[str, CausalXNet],
     predictions: Mapping[str, Prediction],
     cases: Subjects,
-    index: int,
+    sample: LazySample,
 ) -> Rows:
-    sample = cases.lazy(index)
     image, truth = sample["image"], sample["tumor"][0]
-    spoilt = {name: _with_artifact(image, name, index) for name in ARTIFACTS}
+    spoilt = {name: _with_artifact(image, name, sample.id) for name in ARTIFACTS}
     without = {
         name: {m: predict(model, image, ScaleModality(m)) for m in CONTRASTS}
         for name, model in models.items()
@@ -132,7 +132,9 @@ def _stressed(
 
     if (
         isinstance(cases, Cohort)
-        and (dependent := truth != cases.lazy(index, {"tumor.enhancement": 0})["tumor"][0]).any()
+        and (
+            dependent := truth != cases.lazy(sample.id, {"tumor.enhancement": 0})["tumor"][0]
+        ).any()
     ):
         maps = {
             "effect of do(T1CE = 0)": factual[3] - without[main]["t1ce"].chances[3],

@@ -51,11 +51,12 @@ def _complete(graph: np.ndarray, allowed: np.ndarray) -> np.ndarray:
     An edge that the data leaves undirected keeps its one allowed direction, and so does an edge
     whose reversal would then close a cycle or make a collider that the data does not have.
     """
-    complete = utils.pdag_to_cpdag(graph) * allowed
+    equivalent = utils.pdag_to_cpdag(graph)
+    complete = equivalent * allowed
+    if (complete == equivalent).all():
+        return complete
     colliders = utils.vstructures(complete)
-    for i, j in (
-        np.argwhere(complete * complete.T) if (complete != utils.pdag_to_cpdag(graph)).any() else ()
-    ):
+    for i, j in np.argwhere(complete * complete.T):
         trial = complete.copy()
         trial[j, i] = 0
         if complete[i, j] and complete[j, i] and not _has_extension(trial, colliders):
