@@ -1,10 +1,12 @@
-"""Write files so that an interruption never leaves half of one, and fingerprint them."""
+"""Write files so that an interruption never leaves half of one; lock and fingerprint them."""
 
 import hashlib
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 PARTIAL = ".partial-"
 
@@ -19,6 +21,22 @@ def atomic(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def write(path: Path, content: bytes) -> None:
+    with atomic(path) as scratch:
+        scratch.write_bytes(content)
+
+
+@contextmanager
+def exclusive(lock: Path, refusal: Exception) -> Iterator[None]:
+    """Hold the file `lock`, or raise `refusal` at once if another process does."""
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(lock, timeout=0):
+            yield
+    except Timeout:
+        raise refusal from None
 
 
 def sha256(path: Path) -> str:

@@ -18,6 +18,11 @@ def show(axes: Axes, plane: np.ndarray, title: str = "", **style: object) -> Non
     axes.set_axis_off()
 
 
+def show_difference(axes: Axes, plane: np.ndarray, limit: float = 0.3, digits: int = 1) -> None:
+    """Draw a signed change: red for a rise, and blue for a fall, of up to `limit`."""
+    show(axes, plane, f"difference, ±{limit:.{digits}f}", cmap="RdBu_r", vmin=-limit, vmax=limit)
+
+
 def show_labels(axes: Axes, plane: np.ndarray, opacity: float = 0.5) -> None:
     """Tint the slice that `axes` shows by a label map."""
     colours = colormaps["hsv"](plane.T * 0.618034 % 1)

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from scar_datasets.cohort import Cohort, Do
 from scar_datasets.errors import ScarError
-from scar_datasets.pictures import check_format, save, show, show_labels
+from scar_datasets.pictures import check_format, save, show, show_difference, show_labels
 from scar_datasets.sample import Sample
 
 SUBJECTS = 4
@@ -57,14 +57,7 @@ def draw_preview(cohort: Cohort, path: Path, do: Do | None = None) -> None:
     show_labels(bottom[0], factual["tumor" if "tumor" in factual else "labels"][0, :, :, level])
     show(bottom[1], factual["image"][channel, :, :, level], f"factual {names[channel]}")
     show(bottom[2], other["image"][channel, :, :, level], f"do({setting})")
-    show(
-        bottom[3],
-        difference[channel, :, :, level],
-        f"difference, ±{limit:.2f}",
-        cmap="RdBu_r",
-        vmin=-limit,
-        vmax=limit,
-    )
+    show_difference(bottom[3], difference[channel, :, :, level], limit, digits=2)
     bottom[3].contour(factual["labels"][0, :, :, level].T > 0, [0.5], colors="0.6", linewidths=0.5)
     save(figure, path, dpi=90)
 

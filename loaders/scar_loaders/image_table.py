@@ -139,9 +139,13 @@ class ImageTable:
             self.values[where]
         )
 
+    @property
+    def chunk_size(self) -> int:
+        return max(2**21 // int(np.prod(self.shape)), 1)
+
     def chunks(self) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        """All rows in order, a few at a time."""
-        size = max(2**21 // int(np.prod(self.shape)), 1)
+        """All rows in order, `chunk_size` at a time."""
+        size = self.chunk_size
         return (self.batch(slice(start, start + size)) for start in range(0, len(self), size))
 
     def take(self, where: np.ndarray) -> "ImageTable":

@@ -86,6 +86,14 @@ def read_graph(path: Path, names: Sequence[str], regions: Regions | None = None)
     return graph
 
 
+def read_edge_list(
+    path: Path, names: Sequence[str], regions: Regions | None = None
+) -> list[tuple[str, str]]:
+    """The `(cause, effect)` pairs to which `read_graph` gives a weight."""
+    weights = read_graph(path, names, regions).stack()
+    return list(weights[weights != 0].index)
+
+
 def name_matcher(names: Sequence[str], regions: Regions | None = None) -> Callable[[str], str]:
     """A function from a name as it was typed to the one in `names`."""
     loose = {snake_case(name): name for name in names}

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from scar_datasets import markdown
-from scar_datasets.files import atomic
+from scar_datasets.files import atomic, write
 
 
 def as_markdown(table: pd.DataFrame, digits: int = 3) -> str:
@@ -53,10 +53,6 @@ def write_report(folder: Path, tables: Mapping[str, pd.DataFrame], about: Mappin
     )
     for name, table in tables.items():
         write_csv(table, folder / f"{name}.csv")
-    for name, content in {
-        "report.json": json.dumps({**about, **records}, indent=1),
-        "report.md": text,
-    }.items():
-        with atomic(folder / name) as scratch:
-            scratch.write_text(f"{content}\n", "utf-8")
+    write(folder / "report.json", f"{json.dumps({**about, **records}, indent=1)}\n".encode())
+    write(folder / "report.md", f"{text}\n".encode())
     return text

@@ -10,11 +10,11 @@ from typing import Any, Protocol
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.utils import send_to_device
-from filelock import FileLock, Timeout
 from torch import nn
 from tqdm import tqdm
 
 from scar_datasets.errors import ScarError
+from scar_datasets.files import exclusive
 from scar_models import checkpoints
 
 STATE_FILE = "state.safetensors"
@@ -82,12 +82,9 @@ def fit(
     `folder` gets the model that `export` writes, a log, and the state that a second call with the
     same `plan` and `settings` resumes from.
     """
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        with FileLock(folder / f".lock{accelerator.process_index}", timeout=0):
-            _Run(accelerator, objective, batches, plan, folder, settings).finish(export, validate)
-    except Timeout:
-        raise ScarError(f"Another process is training in {folder}.") from None
+    refusal = ScarError(f"Another process is training in {folder}.")
+    with exclusive(folder / f".lock{accelerator.process_index}", refusal):
+        _Run(accelerator, objective, batches, plan, folder, settings).finish(export, validate)
 
 
 class _Run:

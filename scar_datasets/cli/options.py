@@ -11,7 +11,7 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 
-def interventions(_context: Any, _option: Any, items: tuple[str, ...]) -> dict[str, str] | None:
+def _interventions(_context: Any, _option: Any, items: tuple[str, ...]) -> dict[str, str] | None:
     do: dict[str, str] = {}
     for item in items:
         name, _, equation = (part.strip() for part in item.partition("="))
@@ -23,6 +23,18 @@ def interventions(_context: Any, _option: Any, items: tuple[str, ...]) -> dict[s
     return do or None
 
 
+def interventions(flag: str, what: str, *, required: bool = False) -> Decorator:
+    """An option like `--do A=90` that may be repeated, and gives a dictionary."""
+    return click.option(
+        flag,
+        required=required,
+        multiple=True,
+        metavar="NAME=VALUE",
+        callback=_interventions,
+        help=what,
+    )
+
+
 _COHORT = {
     "split": click.option("--split", help="The name of a split."),
     "size": click.option("--size", type=int, help="Subjects in a split.  [default: the recipe's]"),
@@ -31,12 +43,8 @@ _COHORT = {
     "spread": click.option(
         "--spread", type=float, help="Variation in anatomy; real adults have 1."
     ),
-    "do": click.option(
-        "--do",
-        multiple=True,
-        metavar="NAME=VALUE",
-        callback=interventions,
-        help="Replace an equation with a number or another equation. May be repeated.",
+    "do": interventions(
+        "--do", "Replace an equation with a number or another equation. May be repeated."
     ),
 }
 

@@ -13,9 +13,9 @@ from scar_datasets.accuracy import counted_volumes
 from scar_datasets.atlas.regions import snake_case
 from scar_datasets.causal.recipe import Recipe
 from scar_datasets.cohort import Cohort
+from scar_datasets.files import write
 from scar_datasets.preview import draw_preview
 from scar_datasets.store.manifest import CARD, DEFAULT_FORMATS, FOLDERS, Manifest, parse_formats
-from scar_datasets.store.staging import write
 
 TEMPLATE = Path(__file__).with_name("card.md.jinja")
 PREVIEW, NOTICE = "preview.png", "NOTICE.txt"

@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from scar_datasets.cohort import Cohort, Source, open_source
 from scar_datasets.errors import StoreError
+from scar_datasets.files import write
 from scar_datasets.parallel import run_all
 from scar_datasets.store import nifti_format, parquet_format
 from scar_datasets.store.card import write_card
@@ -29,7 +30,7 @@ from scar_datasets.store.manifest import (
     parse_formats,
 )
 from scar_datasets.store.shards import Shard, checksums
-from scar_datasets.store.staging import check_same, publish, staging, unpublish, write
+from scar_datasets.store.staging import check_same, publish, staging, unpublish
 
 
 def generate(

@@ -21,9 +21,10 @@ from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_ba
 from tqdm import tqdm
 
 from scar_datasets.errors import StoreError
+from scar_datasets.files import write
 from scar_datasets.store.files import LocalFiles
 from scar_datasets.store.manifest import CARD, FOLDERS, MANIFEST, Manifest, unit_of
-from scar_datasets.store.staging import check_same, publish, staging, write
+from scar_datasets.store.staging import check_same, publish, staging
 
 _Result = TypeVar("_Result")
 ATTEMPTS = 6

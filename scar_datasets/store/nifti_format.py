@@ -9,9 +9,8 @@ import nibabel as nib
 import numpy as np
 
 from scar_datasets import __version__
-from scar_datasets.files import atomic
+from scar_datasets.files import atomic, write
 from scar_datasets.sample import Sample, Schema
-from scar_datasets.store.staging import write
 
 _SUFFIXES = {"t1": "T1w", "t1ce": "ce-gad_T1w", "t2": "T2w", "flair": "FLAIR"}
 _MAPS = {"labels": "dseg", "tumor": "desc-tumor_dseg"}

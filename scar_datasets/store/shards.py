@@ -9,11 +9,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from scar_datasets.cohort import Cohort
+from scar_datasets.files import write
 from scar_datasets.sample import NUMBER_KEYS, Sample, Schema
 from scar_datasets.store.manifest import FOLDERS, Checksum
 from scar_datasets.store.nifti_format import NiftiWriter
 from scar_datasets.store.parquet_format import ParquetWriter
-from scar_datasets.store.staging import write
 from scar_datasets.store.zarr_format import ZarrWriter
 
 

@@ -7,10 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from scar_datasets.errors import StoreError
-from scar_datasets.files import PARTIAL, atomic
+from scar_datasets.files import PARTIAL, exclusive, write
 from scar_datasets.store.files import STAGING
 from scar_datasets.store.manifest import CARD, MANIFEST, Manifest, unit_of
 
@@ -26,17 +24,13 @@ def staging(folder: Path, job: Mapping[str, Any]) -> Iterator[Path]:
         raise StoreError(
             f"{folder} holds other files, such as {others[0]}. Choose an empty folder."
         )
-    stage.mkdir(parents=True, exist_ok=True)
-    try:
-        with FileLock(stage / "lock", timeout=0):
-            if (stage / _JOB).exists():
-                check_same(folder, json.loads((stage / _JOB).read_bytes()), job)
-            else:
-                write(stage / _JOB, json.dumps(job).encode())
-            _remove_partial_files(stage)
-            yield stage
-    except Timeout:
-        raise StoreError(f"Another process is writing to {folder}.") from None
+    with exclusive(stage / "lock", StoreError(f"Another process is writing to {folder}.")):
+        if (stage / _JOB).exists():
+            check_same(folder, json.loads((stage / _JOB).read_bytes()), job)
+        else:
+            write(stage / _JOB, json.dumps(job).encode())
+        _remove_partial_files(stage)
+        yield stage
     shutil.rmtree(stage, ignore_errors=True)
 
 
@@ -53,11 +47,6 @@ def check_same(folder: Path, found: Mapping[str, Any], wanted: Mapping[str, Any]
                 f"{folder} holds other data (its {name} differs{detail}). Choose another folder, or"
                 " delete this one."
             )
-
-
-def write(path: Path, content: bytes) -> None:
-    with atomic(path) as scratch:
-        scratch.write_bytes(content)
 
 
 def publish(folder: Path, manifest: Manifest) -> None:

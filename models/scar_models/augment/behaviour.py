@@ -104,11 +104,8 @@ def without_truth(
 def _edit(
     model: Generator, table: ImageTable, name: str, wanted: torch.Tensor
 ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-    done = 0
-    for images, values in table.chunks():
-        yield model.counterfactual(
-            images, values, {name: wanted[done : (done := done + len(images))]}
-        )
+    for (images, values), new in zip(table.chunks(), wanted.split(table.chunk_size), strict=True):
+        yield model.counterfactual(images, values, {name: new})
 
 
 def _soft(reader: Predictor, table: ImageTable) -> np.ndarray:

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from PIL import Image
 
-from scar_datasets.pictures import save, show
+from scar_datasets.pictures import save, show, show_difference
 from scar_loaders.image_table import ImageTable
 from scar_models.reports import write_csv
 
@@ -56,9 +56,7 @@ def draw_sheet(real: ImageTable, synthetic: ImageTable, target: str, path: Path)
             new[k].numpy(),
             f"synthetic, {target} = {real.columns[n].decode(float(after[k, n]))}",
         )
-        show(
-            axes[2], (new - old)[k].numpy(), "difference, ±0.3", cmap="RdBu_r", vmin=-0.3, vmax=0.3
-        )
+        show_difference(axes[2], (new - old)[k].numpy())
     save(figure, path)
 
 

@@ -16,7 +16,7 @@ from scar_models import checkpoints
 from scar_models.augment.coding import Coding
 from scar_models.augment.conditioning import CONDITIONINGS
 from scar_models.augment.predictor import descend
-from scar_models.augment.vae import HierarchicalVAE
+from scar_models.augment.vae import Decoded, HierarchicalVAE
 
 SHIPPED = Path(__file__).with_name("dementia.safetensors")
 Do = Mapping[str, Any]
@@ -69,25 +69,26 @@ class Generator(nn.Module):
 
         descend(self.conditioning.parameters(), loss, steps, 1e-2)
 
+    def reconstruct(
+        self, images: torch.Tensor, values: torch.Tensor
+    ) -> tuple[torch.Tensor, Decoded]:
+        """The standardised values, with missing ones read from the images, and their decoding."""
+        encoder, standard = self.vae.encoder, self.coding.standard(values)
+        features = encoder.features(images)
+        standard = torch.where(standard.isnan(), encoder.best(encoder.read(features[-1])), standard)
+        return standard, self.vae.infer(features, self.coding.features(standard), sample=False)
+
     @torch.no_grad()
     def counterfactual(
         self, images: torch.Tensor, values: torch.Tensor, do: Do
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """The images and values had `do` been the case. Missing values are read from the image."""
-        images, standard = (
-            images.to(self.grain.device),
-            self.coding.standard(values.to(self.grain.device)),
-        )
-        features = self.vae.encoder.features(images)
-        standard = torch.where(
-            standard.isnan(), self.vae.encoder.best(self.vae.encoder.read(features[-1])), standard
-        )
+        images = images.to(self.grain.device)
+        standard, before = self.reconstruct(images, values.to(self.grain.device))
         changed = self.conditioning.counterfactual(standard, self._settings(do, len(images)))
-        before = self.vae.infer(features, self.coding.features(standard), sample=False)
         after = self.vae.decode(before.latents, self.coding.features(changed))
-        return self.vae.carry(images, before, after).clamp(
-            min=float(images.min())
-        ), self.coding.natural(changed)
+        edited = self.vae.carry(images, before, after).clamp(min=float(images.min()))
+        return edited, self.coding.natural(changed)
 
     @torch.no_grad()
     def sample(self, count: int, do: Do | None = None) -> tuple[torch.Tensor, torch.Tensor]:

@@ -57,15 +57,11 @@ def rebalance(
             "Balancing needs two different variables, and rows in which both are labelled."
         )
     torch.manual_seed(seed)
-    wanted = inverse_targets(table, target, attribute)
+    wanted = inverse_targets(table, target, attribute).split(table.chunk_size)
 
     def chunks() -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        done = 0
-        for images, values in table.chunks():
-            do = {
-                target: wanted[done : (done := done + len(images))],
-                attribute: values[:, table.index(attribute)],
-            }
+        for (images, values), new in zip(table.chunks(), wanted, strict=True):
+            do = {target: new, attribute: values[:, table.index(attribute)]}
             yield (
                 model.counterfactual(images, values, do)
                 if mode == "counterfactual"

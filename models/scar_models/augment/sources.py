@@ -14,7 +14,7 @@ from scar_datasets.errors import ScarError
 from scar_loaders.image_csv import read_image_csv
 from scar_loaders.image_table import Column, ImageTable
 from scar_loaders.views import DEMENTIA_SLICES, Slices
-from scar_models.inputs import name_matcher, read_graph
+from scar_models.inputs import name_matcher, read_edge_list
 
 
 @dataclass(frozen=True)
@@ -80,8 +80,7 @@ def read_edges(path: Path, names: Sequence[str]) -> tuple[tuple[str, str], ...]:
         raise ScarError(f"{path} should be a graph file of at most 1 MB.")
     text = path.read_text("utf-8-sig", errors="replace").replace("→", "->")
     if "->" not in text:
-        weights = read_graph(path, names).stack()
-        return tuple(weights[weights != 0].index)
+        return tuple(read_edge_list(path, names))
     match, edges = name_matcher(names), []
     for number, line in enumerate(text.splitlines(), 1):
         try:

@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from filelock import FileLock, Timeout
 from torch.nn import functional
 from tqdm import tqdm
 
 from scar_datasets.errors import ScarError
-from scar_datasets.files import atomic
-from scar_datasets.store.staging import check_same, write
+from scar_datasets.files import atomic, exclusive, write
+from scar_datasets.store.staging import check_same
 from scar_loaders.image_table import Column, ImageTable
 from scar_models.augment import measures
 from scar_models.augment.generator import Generator
@@ -48,22 +47,15 @@ def run_study(
         for k, v in settings.items()
         if k not in ("biases", "labels", "seeds", "conditionings", "modes")
     }
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        with FileLock(folder / ".lock", timeout=0):
-            if (folder / "study.json").exists():
-                check_same(folder, json.loads((folder / "study.json").read_bytes()), fixed)
-            write(folder / "study.json", json.dumps(settings, indent=1).encode())
-            data = _Data(study, folder, embedding, progress)
-            cells = tqdm(
-                list(product(study.seeds, study.biases, study.labels)),
-                "Study",
-                unit="setting",
-                disable=not progress,
-            )
-            results = pd.DataFrame(row for cell in cells for row in _Cell(data, *cell).results())
-    except Timeout:
-        raise ScarError(f"Another process is running a study in {folder}.") from None
+    refusal = ScarError(f"Another process is running a study in {folder}.")
+    with exclusive(folder / ".lock", refusal):
+        if (folder / "study.json").exists():
+            check_same(folder, json.loads((folder / "study.json").read_bytes()), fixed)
+        write(folder / "study.json", json.dumps(settings, indent=1).encode())
+        data = _Data(study, folder, embedding, progress)
+        grid = list(product(study.seeds, study.biases, study.labels))
+        cells = tqdm(grid, "Study", unit="setting", disable=not progress)
+        results = pd.DataFrame(row for cell in cells for row in _Cell(data, *cell).results())
     write_study_report(results, folder, settings)
     return results
 

@@ -60,14 +60,7 @@ def train(
 
     def validate() -> dict[str, float]:
         """Also measure the fine noise that the decoder leaves out, which sampling puts back."""
-        standard = model.coding.standard(values)
-        features = model.vae.encoder.features(images)
-        standard = torch.where(
-            standard.isnan(), model.vae.encoder.best(model.vae.encoder.read(features[-1])), standard
-        )
-        missed = (
-            images - model.vae.infer(features, model.coding.features(standard), sample=False).image
-        )
+        missed = images - model.reconstruct(images, values)[1].image
         model.grain[...] = (
             missed.diff(dim=2)[images[:, :, 1:] > 0.05].abs().median().nan_to_num() * 1.48 / 2**0.5
         )

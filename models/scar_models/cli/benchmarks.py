@@ -102,8 +102,7 @@ def discover(
         chosen[adjacency.stem] = inputs.read_graph(adjacency, columns, regions)
         protocol["columns"] = "all" if protocol["columns"] == "auto" else protocol["columns"]
     if Path(prior).is_file():
-        edges = inputs.read_graph(Path(prior), columns, regions).stack()
-        prior = list(edges[edges != 0].index)  # type: ignore[assignment]
+        prior = inputs.read_edge_list(Path(prior), columns, regions)  # type: ignore[assignment]
     result = benchmark(cohort, chosen, table=table, prior=prior, progress=True, **protocol)
     click.echo(result.write(output, cohort))
     click.echo(f"\nVariance sortability of the raw data: {result.about['variance_sortability']}")
@@ -117,14 +116,7 @@ def score() -> None:
 @score.command()
 @click.argument("source")
 @options.output("The folder for the scores.", folder=True)
-@click.option(
-    "--do",
-    required=True,
-    multiple=True,
-    metavar="NAME=VALUE",
-    callback=options.interventions,
-    help="The intervention.",
-)
+@options.interventions("--do", "The intervention.", required=True)
 @click.option(
     "--predictions",
     type=options.FOLDER,
@@ -172,21 +164,8 @@ def images(
 @score.command()
 @click.argument("source")
 @options.output("The folder for the scores.", folder=True)
-@click.option(
-    "--do",
-    required=True,
-    multiple=True,
-    metavar="NAME=VALUE",
-    callback=options.interventions,
-    help="The treatment.",
-)
-@click.option(
-    "--control",
-    multiple=True,
-    metavar="NAME=VALUE",
-    callback=options.interventions,
-    help="What it is compared with.  [default: the facts]",
-)
+@options.interventions("--do", "The treatment.", required=True)
+@options.interventions("--control", "What it is compared with.  [default: the facts]")
 @click.option(
     "--estimates", required=True, type=options.FILE, help="A CSV with a column for each outcome."
 )

@@ -14,7 +14,7 @@ from scar_datasets.accuracy import counted_volumes
 from scar_datasets.cohort import Cohort
 from scar_datasets.errors import StoreError, require_extra
 from scar_datasets.parallel import run_all
-from scar_datasets.pictures import save, show
+from scar_datasets.pictures import save, show, show_difference
 from scar_models.reports import write_csv, write_report
 
 MAX_MODELS = 6
@@ -165,14 +165,7 @@ class Audit:
             level = int(np.abs(after - before).sum(axis=(0, 1)).argmax())
             show(row[0], before[..., level], f"subject {subject} at baseline")
             show(row[1], after[..., level], f"{region}\nas delivered")
-            show(
-                row[2],
-                (after - before)[..., level],
-                "difference, ±0.3",
-                cmap="RdBu_r",
-                vmin=-0.3,
-                vmax=0.3,
-            )
+            show_difference(row[2], (after - before)[..., level])
         save(figure, path)
 
 
