@@ -1,11 +1,15 @@
-"""Check the numbers that users give, in Python or as text."""
+"""Check the numbers and names that users give, in Python or as text."""
 
 import math
 import operator
 import re
+from collections.abc import Iterable
 from typing import Any
 
-from scar_datasets.errors import RecipeError
+from scar_datasets.errors import RecipeError, ScarError, suggest
+
+MAX_LISTED = 12
+"""An error lists the names to choose from, if there are no more than this."""
 
 
 def number(name: str, value: Any, low: float, high: float) -> float:
@@ -34,3 +38,36 @@ def whole(name: str, value: Any, low: int, high: int) -> int:
     if not low <= result <= high or result != int(result):
         raise RecipeError(f"{name} must be a whole number from {low} to {high}, not {value!r:.40}.")
     return int(result)
+
+
+def index_of(
+    kind: str, name: object, known: Iterable[str], error: type[ScarError] = ScarError
+) -> int:
+    """The place of `name` among `known`. Letter case matters only where it tells names apart.
+
+    >>> index_of("variable", "AGE", ["sex", "age"]), index_of("variable", "a", ["A", "a"])
+    (1, 1)
+    """
+    names, typed = list(known), str(name)
+    if name in names:
+        return names.index(name)
+    places = [n for n, other in enumerate(names) if str(other).lower() == typed.lower()]
+    if len(places) != 1:
+        choices = f", only {', '.join(map(str, names))}" if len(names) <= MAX_LISTED else ""
+        hint = suggest(typed, map(str, names))
+        raise error(f"There is no {kind} {name!r:.60}{choices}.{hint}")
+    return places[0]
+
+
+def one_of(
+    kind: str, name: object, known: Iterable[str], error: type[ScarError] = ScarError
+) -> str:
+    """`name` as `known` spells it."""
+    names = list(known)
+    return names[index_of(kind, name, names, error)]
+
+
+def check_format_version(found: object, known: int) -> None:
+    """For readers, which catch the `ValueError` and name their file."""
+    if found != known:
+        raise ValueError(f"its format {found} needs a newer scar-datasets")

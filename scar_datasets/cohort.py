@@ -3,18 +3,17 @@
 import copy
 import json
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from scar_datasets.causal.recipe import MAX_SIZE, Recipe, locate
-from scar_datasets.checks import number, whole
-from scar_datasets.errors import RecipeError, suggest
+from scar_datasets.checks import number, one_of, whole
+from scar_datasets.errors import RecipeError
 from scar_datasets.population import Population
 from scar_datasets.render.displacement import displacement
 from scar_datasets.sample import LazySample, RenderedSample, Sample, Schema
@@ -31,6 +30,8 @@ Do = Mapping[Any, Any]
 RESOLUTION_RANGE = (0.4, 16)
 SCREENED_SIZE = 10**8
 """More subjects than a training run reads. An endless cohort is screened as one of this size."""
+MIN_PARALLEL = 200
+"""Fewer subjects than this take less time than starting workers does."""
 
 
 class Cohort:
@@ -69,21 +70,16 @@ class Cohort:
         usual = (stored.seed, stored.schema.resolution) if stored else (0, 1)
         self._size = whole("size", origin.splits[self.split] if size is None else size, 1, MAX_SIZE)
         self.seed = whole("seed", usual[0] if seed is None else seed, 0, 2**64)
-        resolution = number(
-            "resolution", usual[1] if resolution is None else resolution, *RESOLUTION_RANGE
-        )
+        resolution = usual[1] if resolution is None else resolution
+        resolution = number("resolution", resolution, *RESOLUTION_RANGE)
 
-        same = (
-            stored
-            and not do
-            and spread in (None, stored.spread)
-            and (self.seed, resolution) == usual
-        )
-        if stored and same and self._size <= stored.splits[self.split]:
-            self.schema, self._reads = stored.schema, True
-        else:
+        same = not do and (self.seed, resolution) == usual
+        self._reads = False
+        if stored and same and spread in (None, stored.spread):
+            self.schema, self._reads = stored.schema, self._size <= stored.splits[self.split]
+        if not self._reads:
             self.screen()
-            self.schema, self._reads = Schema.of(self.population, resolution), False
+            self.schema = Schema.of(self.population, resolution)
 
     def __repr__(self) -> str:
         return f"Cohort({self.schema.name!r}, split={self.split!r}, size={len(self)})"
@@ -105,7 +101,7 @@ class Cohort:
         """A sample that computes each value when it is first read, and can render a window."""
         if self._reads and not do and not isinstance(self._origin, Recipe):
             return self._origin.sample(self.split, self._subject(index))
-        return self._rendered(index, do)
+        return self._with(do)._rendered(index)
 
     def pair(self, index: int, do: Do) -> dict[str, Any]:
         """A subject and its counterfactual, with the truth about what changed between them.
@@ -117,7 +113,7 @@ class Cohort:
             displacement: float32 `[3, X, Y, Z]` in mm. The tissue at `x` in the counterfactual's
                 brain lay at `x + displacement[x]` in the factual one.
         """
-        before, after = self._rendered(index, None), self._rendered(index, do)
+        before, after = self._rendered(index), self._with(do)._rendered(index)
         changed = [(before[key] != after[key]).any(axis=0) for key in self.schema.voxel_shapes]
         return {
             "factual": dict(before),
@@ -128,29 +124,31 @@ class Cohort:
         }
 
     def table(
-        self, *, do: Do | None = None, workers: int | None = 1, progress: bool = False
+        self,
+        *,
+        do: Do | None = None,
+        ids: Sequence[int] | None = None,
+        workers: int | None = 1,
+        progress: bool = False,
     ) -> "pd.DataFrame":
         """One row a subject: its id, its variables, and each region's ml. No image is rendered.
 
-        `workers` is a number of processes, or None for one on each core.
+        Args:
+            ids: Only these subjects.
+            workers: A number of processes, or None for one on each core.
         """
-        import pandas as pd
-        from tqdm import tqdm
+        ids = range(len(self)) if ids is None else ids
+        return self._tables([do], ids, workers, progress)[0]
 
-        from scar_datasets.parallel import run_all
-
-        quick = len(self) <= 400 or (self._reads and not do)
-        parts = (range(len(self))[start : start + 25] for start in range(0, len(self), 25))
-        rows = chain.from_iterable(run_all(partial(self._rows, do), parts, 1 if quick else workers))
-        shown = tqdm(rows, total=len(self), unit="subject", disable=not progress)
-        return pd.DataFrame(list(shown)).sort_values("id", ignore_index=True)
-
-    def effects(self, do: Do, control: Do | None = None) -> "pd.DataFrame":
+    def effects(
+        self, do: Do, control: Do | None = None, *, workers: int | None = 1, progress: bool = False
+    ) -> "pd.DataFrame":
         """Each subject's true effect of `do` on every column of `table`, indexed by id.
 
         The effect is measured against `control`, another intervention, or else against the facts.
         """
-        treated, untreated = (self.table(do=arm).set_index("id") for arm in (do, control))
+        tables = self._tables([do, control], range(len(self)), workers, progress)
+        treated, untreated = (table.set_index("id") for table in tables)
         columns = untreated.columns.intersection(treated.columns, sort=False)
         return treated[columns] - untreated[columns]
 
@@ -195,21 +193,45 @@ class Cohort:
 
         return nx.node_link_graph(json.loads(self.dag), edges="edges")
 
-    def _rows(self, do: Do | None, subjects: range) -> list[dict[str, float]]:
-        samples = (self.lazy(subject, do) for subject in subjects)
-        return [{"id": s["id"], **s["variables"], **s["volumes"]} for s in samples]
+    def _tables(
+        self, arms: Sequence[Do | None], ids: Sequence[int], workers: int | None, progress: bool
+    ) -> list["pd.DataFrame"]:
+        """A table under each intervention. A subject's arms share the work on its anatomy."""
+        import pandas as pd
+
+        from scar_datasets.parallel import map_in_order
+
+        quick = len(ids) < MIN_PARALLEL or (self._reads and not any(arms))
+        cohorts, title = [self._with(do) for do in arms], "Solving" if progress else None
+        rows = list(map_in_order(partial(_rows, cohorts), ids, 1 if quick else workers, title))
+        return [
+            pd.DataFrame([row[arm] for row in rows], columns=cohort.schema.columns).astype(
+                {"id": int}
+            )
+            for arm, cohort in enumerate(cohorts)
+        ]
 
     def _subject(self, index: int) -> int:
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"There is no subject {index} in a cohort of {len(self)}.")
         return operator.index(index) % len(self)
 
-    def _rendered(self, index: int, do: Do | None) -> RenderedSample:
-        population, schema = self.population, self.schema
-        if do:
-            population = replace(population, recipe=population.recipe.do(do))
-            schema = Schema.of(population, schema.resolution)
-        return RenderedSample(schema, self._subject(index), population, self.is_stored)
+    def _with(self, do: Do | None) -> "Cohort":
+        """The same subjects under a further intervention, which is not screened."""
+        if not do:
+            return self
+        cohort = copy.copy(self)
+        cohort.population = replace(self.population, recipe=self.recipe.do(do))
+        cohort.schema, cohort._reads = Schema.of(cohort.population, self.schema.resolution), False
+        return cohort
+
+    def _rendered(self, index: int) -> RenderedSample:
+        return RenderedSample(self.schema, self._subject(index), self.population, self.is_stored)
+
+
+def _rows(arms: Sequence[Cohort], subject: int) -> list[np.ndarray]:
+    samples = (cohort.lazy(subject) for cohort in arms)
+    return [np.array(sample.schema.row(sample)) for sample in samples]
 
 
 def open_source(source: Source) -> "Recipe | StoredDataset":
@@ -226,9 +248,4 @@ def open_source(source: Source) -> "Recipe | StoredDataset":
 def _choose_split(split: str | None, known: Mapping[str, int]) -> str:
     if split is None:
         return "train" if "train" in known else next(iter(known))
-    name = str(split).lower()
-    if name not in known:
-        raise RecipeError(
-            f"There is no split {split!r}, only {', '.join(known)}.{suggest(name, known)}"
-        )
-    return name
+    return one_of("split", str(split), known, RecipeError)

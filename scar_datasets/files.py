@@ -8,19 +8,25 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-PARTIAL = ".partial-"
+_PARTIAL = ".partial-"
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path beside `path`, with its suffixes, which replaces it on success."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f"{PARTIAL}{uuid.uuid4().hex[:8]}-{path.name}")
+    scratch = path.with_name(f"{_PARTIAL}{uuid.uuid4().hex[:8]}-{path.name}")
     try:
         yield scratch
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def remove_partial_files(folder: Path, *, nested: bool = False) -> None:
+    """Delete what a killed process was writing. Hold the folder's lock."""
+    for leftover in (folder.rglob if nested else folder.glob)(f"{_PARTIAL}*"):
+        leftover.unlink(missing_ok=True)
 
 
 def write(path: Path, content: bytes) -> None:

@@ -27,9 +27,8 @@ class Order:
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: int) -> int:
-        position = self.positions[
-            index if self.key is None else _permute(index, len(self), self.key)
-        ]
+        place = index if self.key is None else _permute(index, len(self), self.key)
+        position = self.positions[place]
         return position if self.source is None else self.source[position % len(self.source)]
 
     def part(self, where: slice) -> "Order":

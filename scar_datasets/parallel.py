@@ -1,10 +1,11 @@
 """Run independent jobs in this process, on its cores, or on a Dask cluster."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TypeVar
 
 import joblib
+from tqdm import tqdm
 
 from scar_datasets.errors import ScarError, require_extra
 
@@ -26,6 +27,18 @@ def run_all(
         workers or -1, return_as="generator_unordered", batch_size=1, max_nbytes=None
     )
     return run(map(joblib.delayed(function), jobs))
+
+
+def map_in_order(
+    function: Callable[[int], _Result],
+    subjects: Sequence[int],
+    workers: int | None,
+    title: str | None,
+) -> Iterator[_Result]:
+    """Each subject's result, in order. With a `title` there is a progress bar."""
+    run = joblib.Parallel(workers or -1, return_as="generator", max_nbytes=None)
+    results = run(map(joblib.delayed(function), subjects))
+    return iter(tqdm(results, title, len(subjects), unit="subject", disable=not title))
 
 
 def _on_cluster(

@@ -1,11 +1,14 @@
 """Small helpers for drawing slices with matplotlib."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
 from scar_datasets.errors import ScarError
 from scar_datasets.files import atomic
@@ -29,6 +32,18 @@ def show_labels(axes: Axes, plane: np.ndarray, opacity: float = 0.5) -> None:
     colours[..., :3] *= (1 - 0.22 * (plane.T % 3))[..., None]
     colours[..., 3] = opacity * (plane.T > 0)
     axes.imshow(colours, origin="lower", interpolation="nearest")
+
+
+def show_classes(axes: Axes, plane: np.ndarray, colours: Sequence[str], opacity: float) -> None:
+    """Tint the slice that `axes` shows where `plane` is 1, 2, ..., with a colour for each."""
+    tints = to_rgba_array(["none", *colours], opacity)
+    axes.imshow(tints[plane.T], origin="lower", interpolation="nearest")
+
+
+def add_legend(figure: Figure, names: Sequence[str], colours: Sequence[str]) -> None:
+    """A row of coloured boxes under a figure."""
+    boxes = [Patch(fc=colour, ec="0.3") for colour in colours]
+    figure.legend(boxes, names, loc="outside lower center", ncols=len(names), frameon=False)
 
 
 def check_format(path: Path) -> None:

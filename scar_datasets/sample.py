@@ -50,6 +50,16 @@ class Schema:
             dag=population.dag,
         )
 
+    @cached_property
+    def columns(self) -> list[str]:
+        """Those of a table: `id`, the variables, and then the other regions."""
+        return list(dict.fromkeys(["id", *self.variables, *self.regions]))
+
+    def row(self, sample: Mapping[str, Any]) -> list[Any]:
+        """A sample's values under `columns`."""
+        values = {"id": sample["id"]} | sample["variables"] | sample["volumes"]
+        return [values[name] for name in self.columns]
+
     @property
     def grid(self) -> Grid:
         return Grid.covering(self.field_of_view, self.resolution)
@@ -57,10 +67,8 @@ class Schema:
     @property
     def voxel_shapes(self) -> dict[str, tuple[int, ...]]:
         """The `[C, X, Y, Z]` of each key that holds voxels."""
-        channels = {"image": len(self.channels), "labels": 1} | (
-            {"tumor": 1} if self.has_tumor else {}
-        )
-        return {key: (count, *self.grid.shape) for key, count in channels.items()}
+        channels = {"image": len(self.channels), "labels": 1, "tumor": int(self.has_tumor)}
+        return {key: (count, *self.grid.shape) for key, count in channels.items() if count}
 
     @cached_property
     def keys(self) -> tuple[str, ...]:
@@ -152,7 +160,6 @@ class RenderedSample(LazySample):
 
     def overview(self, step: int) -> dict[str, np.ndarray]:
         if step not in self._overviews:
-            self._overviews[step] = self.plan.scene.render(
-                self.schema.grid[(slice(None, None, step),) * 3], blur=False
-            )
+            grid = self.schema.grid.thinned(step)
+            self._overviews[step] = self.plan.scene.render(grid, blur=False)
         return self._overviews[step]

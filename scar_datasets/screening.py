@@ -47,31 +47,23 @@ def _screen(population: Population, count: int, stretch: float) -> None:
             return own
         return lambda name, n: ndtr(np.clip(stretch * ndtri(own(name, n)), -8, 8)).tolist()
 
-    weights = np.array([[1, *population.scores(subject)] for subject in range(count)])
-    estimates = np.exp(np.einsum("sk,kr->sr", weights, atlas.log_volumes))
-    rows, factors = {}, np.ones((len(recipe.controlled), count))
-    for subject in range(count):
-        baseline = partial(
-            _baseline, dict(zip(atlas.regions, estimates[subject].tolist(), strict=True))
-        )
+    scores = np.array([population.scores(subject) for subject in range(count)])
+    rows, factors = {}, np.ones((count, len(recipe.controlled)))
+    for subject, estimate in enumerate(atlas.estimate_volumes(scores).tolist()):
+        baseline = partial(_baseline, dict(zip(atlas.regions, estimate, strict=True)))
+        solve = partial(recipe.model.solve, baseline, noise(subject))
         try:
-            rows[subject] = values = recipe.model.solve(baseline, noise(subject))
+            rows[subject] = values = solve()
         except RecipeError:
             population.plan(subject, noise(subject))
             continue
         if recipe.has_callables and subject < 20:
-            _check_repeatable(
-                values, recipe.model.solve(baseline, noise(subject)), recipe.model.order
-            )
-        factors[:, subject] = [
-            values[region] / baseline(region, values) for region in recipe.controlled
-        ]
+            _check_repeatable(values, solve(), recipe.model.order)
+        factors[subject] = [values[name] / baseline(name, values) for name in recipe.controlled]
 
-    risky = _hardest_volumes(population, factors) + _largest_heads(population, weights, rows)
+    risky = _hardest_volumes(population, factors.T) + _largest_heads(population, scores, rows)
     if POSITION[0] in recipe.model and rows:
-        risky += [
-            pick(rows, key=lambda s: rows[s][name]) for name in POSITION for pick in (min, max)
-        ]
+        risky += [end(rows, key=lambda s: rows[s][name]) for name in POSITION for end in (min, max)]
     for subject in dict.fromkeys(risky):
         population.plan(subject, noise(subject))
 
@@ -83,24 +75,21 @@ def _baseline(estimate: Values, region: str, values: Values) -> float:
 def _hardest_volumes(population: Population, factors: np.ndarray) -> list[int]:
     if not len(factors):
         return []
-    strain = population.control.strain(
-        dict(zip(population.recipe.controlled, factors, strict=True))
-    )
+    by_region = dict(zip(population.recipe.controlled, factors, strict=True))
+    strain = population.control.strain(by_region)
     extremes = [(abs(row[i]), int(i)) for row in strain for i in (row.argmin(), row.argmax())]
-    hardest = (
-        subject for amount, subject in sorted(extremes, reverse=True) if amount > SAFE_STRAIN
-    )
+    hardest = [i for amount, i in sorted(extremes, reverse=True) if amount > SAFE_STRAIN]
     return list(dict.fromkeys(hardest))[:HARDEST]
 
 
 def _largest_heads(
-    population: Population, weights: np.ndarray, rows: Mapping[int, Values]
+    population: Population, scores: np.ndarray, rows: Mapping[int, Values]
 ) -> list[int]:
     """The few subjects that are longest along each axis, of those that may leave the image."""
     recipe = population.recipe
     stretches = {s: head_stretch(values) for s, values in rows.items()}
     lengths = {
-        s: stretch * np.exp(weights[s] @ recipe.atlas.log_scales)
+        s: stretch * np.exp(scores[s] @ recipe.atlas.log_scales[1:])
         for s, stretch in stretches.items()
         if recipe.field_of_view or stretch.max() > HEADROOM
     }

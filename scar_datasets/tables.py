@@ -13,11 +13,20 @@ from statistics import mode
 
 import numpy as np
 
+from scar_datasets.checks import index_of
 from scar_datasets.errors import ScarError
 
 MAX_BYTES = 2**28
 _SEPARATORS = ",;\t|"
 _MISSING = {"", "na", "n/a", "nan", "null", "none", "#n/a", "-", "?"}
+_PLAIN = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d{1,3})?")
+_ONE_GROUP = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
+"""Like 1,234, where the mark may be a decimal one or a thousands separator."""
+_GROUPS = re.compile(r"[-+]?\d{1,3}([.,])\d{3}(?:(?:\1\d{3})+|(?:\1\d{3})*(?!\1)[.,]\d+)")
+"""Like 1,234,567 or 1,234.5, where the first mark is a thousands separator."""
+_CERTAIN_MARK = re.compile(
+    r"[-+]?(?:0|\d{4,}|\d{1,3}[., ]\d{3}|\d*(?=[.,](?:\d\d?|\d{4,})$))([.,])\d+"
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +38,9 @@ class Table:
     rows: list[list[str]]
     lines: list[int]
     """The line of the file on which each row ends."""
+
+    def column(self, name: str) -> int:
+        return index_of(f"column of {self.path} named", name, self.header)
 
     def texts(self, column: int) -> list[str]:
         return [row[column] for row in self.rows]
@@ -48,23 +60,18 @@ class Table:
 
     def _number(self, cell: str) -> float:
         text = re.sub(r"(?<=\d)[\s'’](?=\d{3})", "", cell.replace("−", "-"))
-        grouped = re.fullmatch(r"[-+]?[1-9]\d{0,2}([.,])\d{3}", text)
-        if (
-            grouped
-            and (grouped[1] == "," or "," in self._marks)
-            and self._marks != {grouped[1]}
-            and len(self._marks) != 1
-        ):
-            raise ValueError(
-                "which may have a decimal mark or a thousands separator; save it without separators"
-            )
-        if grouped and self._marks and grouped[1] not in self._marks:
-            text = text.replace(grouped[1], "")
-        elif groups := re.fullmatch(
-            r"[-+]?\d{1,3}([.,])\d{3}(?:(?:\1\d{3})+|(?:\1\d{3})*(?!\1)[.,]\d+)", text
-        ):
+        if one_group := _ONE_GROUP.fullmatch(text):
+            mark = one_group[1]
+            if len(self._marks) != 1 and "," in (mark, *self._marks):
+                raise ValueError(
+                    "which may have a decimal mark or a thousands separator; save it without"
+                    " separators"
+                )
+            if self._marks and mark not in self._marks:
+                text = text.replace(mark, "")
+        elif groups := _GROUPS.fullmatch(text):
             text = text.replace(groups[1], "")
-        if not re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d{1,3})?", text):
+        if not _PLAIN.fullmatch(text):
             raise ValueError("which is not a number")
         if not math.isfinite(value := float(text.replace(",", "."))):
             raise ValueError("which is too large")
@@ -73,10 +80,7 @@ class Table:
     @cached_property
     def _marks(self) -> set[str]:
         """The decimal marks that some cell shows beyond doubt."""
-        certain = re.compile(
-            r"[-+]?(?:0|\d{4,}|\d{1,3}[., ]\d{3}|\d*(?=[.,](?:\d\d?|\d{4,})$))([.,])\d+"
-        )
-        found = (certain.fullmatch(cell) for row in self.rows for cell in row)
+        found = (_CERTAIN_MARK.fullmatch(cell) for row in self.rows for cell in row)
         return {match[1] for match in found if match and match[0].count(match[1]) == 1}
 
 
@@ -95,11 +99,8 @@ def read_table(path: str | Path) -> Table:
         reader = csv.reader(
             io.StringIO(text), delimiter=separator, skipinitialspace=separator != "\t"
         )
-        found = [
-            (reader.line_num, [cell.strip() for cell in row])
-            for row in reader
-            if any(map(str.strip, row))
-        ]
+        stripped = ([cell.strip() for cell in row] for row in reader)
+        found = [(reader.line_num, row) for row in stripped if any(row)]
     except UnicodeDecodeError:
         raise ScarError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
     except csv.Error as error:
@@ -114,9 +115,8 @@ def read_table(path: str | Path) -> Table:
     rows = [row + [""] * (len(header) - len(row)) for _, row in body]
     used = [c for c, name in enumerate(header) if name or any(row[c] for row in rows)]
     names = [header[c] for c in used]
-    if twice := [
-        name for name, count in Counter(name.lower() for name in names if name).items() if count > 1
-    ]:
+    counts = Counter(name.lower() for name in names if name)
+    if twice := [name for name, count in counts.items() if count > 1]:
         raise ScarError(f"{path} has two columns named {twice[0]!r}.")
     return Table(path, names, [[row[c] for c in used] for row in rows], [line for line, _ in body])
 
@@ -126,11 +126,10 @@ def subject_ids(table: Table, column: int, size: int) -> list[int]:
     ids: dict[int, None] = {}
     for row, cell in enumerate(table.texts(column)):
         subject = subject_id(cell)
-        if subject is None or subject >= size or subject in ids:
-            problem = (
-                "is repeated" if subject in ids else f"names none of the subjects 0 to {size - 1}"
-            )
-            raise table.error(row, f"{cell!r:.60} {problem}")
+        if subject is None or subject >= size:
+            raise table.error(row, f"{cell!r:.60} names none of the subjects 0 to {size - 1}")
+        if subject in ids:
+            raise table.error(row, f"{cell!r:.60} is repeated")
         ids[subject] = None
     return list(ids)
 
@@ -142,9 +141,8 @@ def subject_id(name: str) -> int | None:
     [7, 7, 7, None]
     """
     name = re.split(r"[/\\]", name)[-1]
-    found = re.search(r"sub[a-z]*[-_ ]?(\d{1,13})(?!\d)", name, re.IGNORECASE) or re.match(
-        r"(\d{1,13})(?:\.0*$|$|[-_]|\.\D)", name
-    )
+    found = re.search(r"(?i)sub[a-z]*[-_ ]?(\d{1,13})(?!\d)", name)
+    found = found or re.match(r"(\d{1,13})(?:\.0*$|$|[-_]|\.\D)", name)
     return int(found[1]) if found else None
 
 
@@ -153,9 +151,8 @@ def _header_row(rows: list[list[str]]) -> int:
     widths = [max(c for c, cell in enumerate(row) if cell) + 1 for row in rows]
     usual, most = mode(widths[::-1] or [0]), max((sum(map(bool, row)) for row in rows), default=0)
     enough = max(most - 1, min(most, 2))
-    return next(
-        (n for n, row in enumerate(rows) if len(row) >= usual and sum(map(bool, row)) >= enough), 0
-    )
+    wide = (n for n, row in enumerate(rows) if len(row) >= usual and sum(map(bool, row)) >= enough)
+    return next(wide, 0)
 
 
 def _regularity(text: str, separator: str) -> tuple[int, bool]:

@@ -1,4 +1,5 @@
 import os
+import shlex
 
 os.environ.update(
     HF_HUB_DISABLE_XET="1",
@@ -38,8 +39,11 @@ def stored(tmp_path_factory):
 
 @pytest.fixture
 def cli():
-    def run(*arguments, ok=True):
-        result = CliRunner().invoke(main, [str(a) for a in arguments], catch_exceptions=False)
+    """Run `scar`. A string may hold several words; a path is one."""
+
+    def run(*parts, ok=True):
+        words = [w for p in parts for w in (shlex.split(p) if isinstance(p, str) else [str(p)])]
+        result = CliRunner().invoke(main, words, catch_exceptions=False)
         assert (result.exit_code == 0) == ok, result.output
         return result.output
 

@@ -1,7 +1,10 @@
 import os
+import shlex
+import signal
 import socket
 import subprocess
 import sys
+import time
 
 import nibabel as nib
 import numpy as np
@@ -42,23 +45,32 @@ def python(code, *arguments, **options):
 
 
 def files_of(folder):
-    return {
-        p.relative_to(folder).as_posix(): p.read_bytes() for p in folder.rglob("*") if p.is_file()
-    }
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
 def torchrun():
     """The command for two processes that meet on the loopback interface."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    return [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--master-addr=127.0.0.1",
-        f"--master-port={port}",
-    ]
+    options = f"--nproc-per-node=2 --master-addr=127.0.0.1 --master-port={port}"
+    return [sys.executable, "-m", "torch.distributed.run", *options.split()]
+
+
+def start_until(command, ready, **options):
+    """Start `scar`, in a process group of its own, and return it as soon as `ready()` holds."""
+    process = subprocess.Popen([*SCAR, *shlex.split(command)], start_new_session=True, **options)
+    while not ready():
+        assert process.poll() is None, "It ended too soon."
+        time.sleep(0.005)
+    return process
+
+
+def kill_when(command, ready, **options):
+    """End `scar` and its workers without warning, as soon as `ready()` holds."""
+    process = start_until(command, ready, **options)
+    os.killpg(process.pid, signal.SIGKILL)
+    assert process.wait() == -signal.SIGKILL
 
 
 def write_case(sample, folder, layout="2018", orientation="RAS"):

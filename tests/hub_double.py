@@ -6,6 +6,7 @@ import json
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import PurePosixPath
 from urllib.parse import parse_qs, unquote, urlsplit
 
 
@@ -54,13 +55,8 @@ class Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if fault := hub.fault(self.command, path):
             self.close_connection = True
-            return (
-                None
-                if fault == "drop"
-                else self.reply(
-                    {"error": "busy"}, fault, {"Retry-After": "0", "Connection": "close"}
-                )
-            )
+            closing = {"Retry-After": "0", "Connection": "close"}
+            return None if fault == "drop" else self.reply({"error": "busy"}, fault, closing)
         if path == "/api/validate-yaml":
             return self.reply({})
         if path == "/api/repos/create":
@@ -84,52 +80,34 @@ class Handler(BaseHTTPRequestHandler):
         name, action, revision, rest = route.groups()
         commits = hub.repos[name]["commits"]
         sha = revision if revision in commits else next(reversed(commits))
-        return getattr(self, f"on_{(action or 'revision').replace('-', '_')}")(
-            name, sha, commits[sha], rest, body
-        )
+        answer = getattr(self, f"on_{(action or 'revision').replace('-', '_')}")
+        return answer(name, sha, commits[sha], rest, body)
 
     do_GET = do_HEAD = do_POST = do_PUT = handle_any
 
     def on_revision(self, name, sha, files, rest, body):
-        siblings = [{"rfilename": path} for path in files]
-        self.reply(
-            {
-                "id": name,
-                "sha": sha,
-                "private": self.server.repos[name]["private"],
-                "siblings": siblings,
-            }
+        siblings, private = (
+            [{"rfilename": path} for path in files],
+            self.server.repos[name]["private"],
         )
+        self.reply({"id": name, "sha": sha, "private": private, "siblings": siblings})
 
     def on_settings(self, name, sha, files, rest, body):
         self.server.repos[name]["private"] = json.loads(body)["visibility"] == "private"
         self.reply({})
 
     def on_preupload(self, name, sha, files, rest, body):
-        modes = {
-            f["path"]: "regular" if f["path"].endswith((".md", ".json", ".yaml")) else "lfs"
-            for f in json.loads(body)["files"]
-        }
-        self.reply(
-            {
-                "files": [
-                    {"path": p, "uploadMode": mode, "shouldIgnore": False}
-                    for p, mode in modes.items()
-                ]
-            }
-        )
+        def plan(path):
+            mode = "regular" if path.endswith((".md", ".json", ".yaml")) else "lfs"
+            return {"path": path, "uploadMode": mode, "shouldIgnore": False}
+
+        self.reply({"files": [plan(file["path"]) for file in json.loads(body)["files"]]})
 
     def on_info(self, name, sha, files, rest, body):
-        hub = self.server
-        objects = [
-            o
-            | (
-                {}
-                if o["oid"] in hub.blobs
-                else {"actions": {"upload": {"href": f"{hub.url}/blobs/{o['oid']}"}}}
-            )
-            for o in json.loads(body)["objects"]
-        ]
+        hub, objects = self.server, json.loads(body)["objects"]
+        for wanted in objects:
+            if wanted["oid"] not in hub.blobs:
+                wanted["actions"] = {"upload": {"href": f"{hub.url}/blobs/{wanted['oid']}"}}
         self.reply({"transfer": "basic", "objects": objects})
 
     def on_commit(self, name, sha, files, rest, body):
@@ -138,12 +116,10 @@ class Handler(BaseHTTPRequestHandler):
             value = line["value"]
             if line["key"] == "deletedFile":
                 del files[value["path"]]
-            elif line["key"] != "header":
-                files[value["path"]] = (
-                    base64.b64decode(value["content"])
-                    if line["key"] == "file"
-                    else self.server.blobs[value["oid"]]
-                )
+            elif line["key"] == "file":
+                files[value["path"]] = base64.b64decode(value["content"])
+            elif line["key"] == "lfsFile":
+                files[value["path"]] = self.server.blobs[value["oid"]]
         sha = self.server.commit(name, files)
         self.reply(
             {"commitOid": sha, "commitUrl": f"{self.server.url}/datasets/{name}/commit/{sha}"}
@@ -171,25 +147,15 @@ class Handler(BaseHTTPRequestHandler):
         if not (part := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))):
             return self.reply(content, headers=headers)
         start, stop = int(part[1]), min(int(part[2] or len(content)) + 1, len(content))
-        return self.reply(
-            content[start:stop],
-            206,
-            headers | {"Content-Range": f"bytes {start}-{stop - 1}/{len(content)}"},
-        )
+        headers["Content-Range"] = f"bytes {start}-{stop - 1}/{len(content)}"
+        return self.reply(content[start:stop], 206, headers)
 
 
 def entries(files):
-    folders = {
-        path.rsplit("/", depth)[0] for path in files for depth in range(1, path.count("/") + 1)
-    }
-    return [
-        {"type": "directory", "path": path, "oid": "0" * 40, "size": 0} for path in sorted(folders)
-    ] + [
-        {
-            "type": "file",
-            "path": path,
-            "oid": hashlib.sha1(content).hexdigest(),
-            "size": len(content),
-        }
-        for path, content in files.items()
-    ]
+    def entry(kind, path, content=b""):
+        oid = hashlib.sha1(content).hexdigest()
+        return {"type": kind, "path": path, "oid": oid, "size": len(content)}
+
+    folders = {str(folder) for path in files for folder in PurePosixPath(path).parents[:-1]}
+    listed = [entry("directory", path) for path in sorted(folders)]
+    return listed + [entry("file", *item) for item in files.items()]

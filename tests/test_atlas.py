@@ -1,3 +1,6 @@
+from dataclasses import replace
+from pathlib import Path
+
 import nibabel as nib
 import numpy as np
 import pytest
@@ -20,12 +23,10 @@ def phantom(scale=(1, 1, 1), core=8, spacing=2):
     axes = [(np.arange(72 // spacing) - 35 / spacing) * spacing] * 3
     x, y, z = (a / s for a, s in zip(np.meshgrid(*axes, indexing="ij"), scale, strict=True))
     radius = np.sqrt((x / 24) ** 2 + (y / 28) ** 2 + (z / 22) ** 2)
-    labels = np.select(
-        [np.sqrt((x + 5) ** 2 + y**2 + z**2) < core, radius < 0.75, radius < 1], [4, 2, 3]
-    )
-    image = np.array([0, 0, 0.9, 0.6, 0.2])[labels] * (
-        1 + 0.15 * np.sin(x / 3) * np.sin(y / 4) * np.sin(z / 3)
-    )
+    hollow = np.sqrt((x + 5) ** 2 + y**2 + z**2) < core
+    labels = np.select([hollow, radius < 0.75, radius < 1], [4, 2, 3])
+    texture = 1 + 0.15 * np.sin(x / 3) * np.sin(y / 4) * np.sin(z / 3)
+    image = np.array([0, 0, 0.9, 0.6, 0.2])[labels] * texture
     affine = nib.affines.from_matvec(spacing * np.eye(3), [-35] * 3)
     return nib.Nifti1Image(np.float32(image), affine), nib.Nifti1Image(np.uint8(labels), affine)
 
@@ -38,9 +39,8 @@ def inputs(tmp_path_factory):
         image.to_filename(folder / f"{name}.nii.gz")
     for n, (scale, core) in enumerate(zip(SCALES, CORES, strict=True)):
         for image, name in zip(phantom(scale, core), ("T1", "aseg"), strict=True):
-            image.as_reoriented(axcodes2ornt("RAS" if n % 2 else "PIL")).to_filename(
-                folder / f"scans/s{n}_{name}.nii.gz"
-            )
+            turned = image.as_reoriented(axcodes2ornt("RAS" if n % 2 else "PIL"))
+            turned.to_filename(folder / f"scans/s{n}_{name}.nii.gz")
     image, labels = phantom()
     noise = np.random.default_rng(0).random(image.shape, np.float32) * (image.get_fdata() > 0)
     nib.Nifti1Image(np.float32(noise), image.affine).to_filename(folder / "scans/broken_T1.nii.gz")
@@ -67,12 +67,7 @@ def test_a_built_atlas_has_the_scans_volumes_and_names_the_bad_one(built):
     assert built.sheet.stat().st_size > 10_000
     recipe = scar.Recipe(variables={"A": 1}, anatomy={"atlas": built.atlas.path})
     logs = np.log(scar.Cohort(recipe, size=150).table()["left_lateral_ventricle"])
-    real = np.log(
-        [
-            4 / 3 * np.pi * core**3 * np.prod(scale) / 1000
-            for scale, core in zip(SCALES, CORES, strict=True)
-        ]
-    )
+    real = np.log(4 / 3 * np.pi * np.power(CORES, 3) * np.prod(SCALES, axis=1) / 1000)
     assert logs.mean() == pytest.approx(real.mean(), abs=0.15)
     assert logs.std() == pytest.approx(real.std(ddof=1), rel=0.25)
 
@@ -81,62 +76,41 @@ def test_own_labels_in_any_parcellation_resume_the_registrations(
     built, inputs, cli, monkeypatch, tmp_path
 ):
     labels = nib.load(inputs / "labels.nii.gz")
-    nib.Nifti1Image(
-        np.int16([0, 0, 1002, 1003, 7])[np.asarray(labels.dataobj)], labels.affine
-    ).to_filename(tmp_path / "own.nii")
-    (tmp_path / "names.csv").write_text(
-        "My table\nID;Name\n\n1002;Inner Part\n1003;Shell\n7;Hollow\n"
-    )
+    renumbered = np.int16([0, 0, 1002, 1003, 7])[np.asarray(labels.dataobj)]
+    nib.Nifti1Image(renumbered, labels.affine).to_filename(tmp_path / "own.nii")
+    monkeypatch.chdir(tmp_path)
+    Path("names.csv").write_text("My table\nID;Name\n\n1002;Inner Part\n1003;Shell\n7;Hollow\n")
     (tmp_path / "mine.work").symlink_to(inputs / "own.work")
     monkeypatch.setattr(scans, "register", None)
-    options = {
-        "--template": inputs / "template.nii.gz",
-        "--scans": inputs / "scans",
-        "--labels": tmp_path / "own.nii",
-        "--names": tmp_path / "names.csv",
-    }
-    output = cli(
-        "atlas",
-        "build",
-        *[x for pair in options.items() for x in pair],
-        "--workers",
-        1,
-        "-o",
-        tmp_path / "mine.npz",
-    )
+    shared = f"--template {inputs}/template.nii.gz --scans {inputs}/scans --workers 1"
+    output = cli("atlas build --labels own.nii --names names.csv -o mine.npz", shared)
     assert "broken registered badly" in output
 
-    (tmp_path / "recipe.yaml").write_text(
+    Path("recipe.yaml").write_text(
         "anatomy: {atlas: mine.npz}\nvariables: {Hollow: 1.3 * baseline}"
     )
-    scar.generate(tmp_path / "recipe.yaml", tmp_path / "data", "train", size=2)
-    (tmp_path / "mine.npz").unlink()
-    cohort = scar.Cohort(tmp_path / "data")
+    scar.generate("recipe.yaml", "data", "train", size=2)
+    Path("mine.npz").unlink()
+    cohort = scar.Cohort("./data")
     assert cohort.schema.regions == {"hollow": 1, "inner_part": 2, "shell": 3}
     grown, plain = cohort[1], cohort.counterfactual(1, {"hollow": "baseline"})
-    assert (grown["labels"] == 1).sum() / (plain["labels"] == 1).sum() == pytest.approx(
-        1.3, rel=0.01
-    )
+    factor = (grown["labels"] == 1).sum() / (plain["labels"] == 1).sum()
+    assert factor == pytest.approx(1.3, rel=0.01)
 
 
 def test_posteriors_give_the_labels_that_a_hard_map_gives(inputs):
-    template, hard = (
-        read_template(inputs / "template.nii.gz"),
-        read_volume(inputs / "labels.nii.gz"),
-    )
-    soft = type(hard)(
-        np.stack(
-            [ndimage.gaussian_filter(np.float32(hard.voxels == n), 0.5) for n in (0, 2, 3, 4)], -1
-        ),
-        hard.affine,
-    )
-    maps = [
-        labelling.choose_labels(
-            labelling.evidence_from_map(v, inputs, {2: "a", 3: "b", 4: "c"}, template)[1], {}
+    template = read_template(inputs / "template.nii.gz")
+    hard = read_volume(inputs / "labels.nii.gz")
+    one_hot = np.float32(hard.voxels[..., None] == [0, 2, 3, 4])
+    soft = replace(hard, voxels=ndimage.gaussian_filter(one_hot, 0.5, axes=(0, 1, 2)))
+
+    def labels(volume):
+        _, evidence = labelling.evidence_from_map(
+            volume, inputs, {2: "a", 3: "b", 4: "c"}, template
         )
-        for v in (hard, soft)
-    ]
-    assert np.array_equal(maps[0][::2, ::2, ::2], maps[1][::2, ::2, ::2])
+        return labelling.choose_labels(evidence, {})[::2, ::2, ::2]
+
+    assert np.array_equal(labels(hard), labels(soft))
     with pytest.raises(scar.AtlasError, match="4 channels"):
         labelling.evidence_from_map(soft, inputs, None, template)
 
@@ -158,17 +132,8 @@ def test_bad_inputs_are_named(inputs, tmp_path, cli):
     (tmp_path / "a_T1.nii.gz").write_text("not an image")
     with pytest.raises(scar.AtlasError, match=r"a_T1.nii.gz"):
         read_volume(tmp_path / "a_T1.nii.gz")
-    assert "at least 3" in cli(
-        "atlas",
-        "build",
-        "--template",
-        inputs / "template.nii.gz",
-        "--scans",
-        tmp_path,
-        "-o",
-        tmp_path / "x.npz",
-        ok=False,
-    )
+    command = f"atlas build --template {inputs}/template.nii.gz --scans {tmp_path} -o {tmp_path}/x"
+    assert "at least 3" in cli(command, ok=False)
     with np.load(BUNDLED) as arrays:
         np.savez(tmp_path / "short.npz", **{**arrays, "patterns": arrays["patterns"][:9]})
     np.savez(tmp_path / "pickled.npz", header=np.array([{}], object))

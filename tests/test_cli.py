@@ -14,24 +14,13 @@ def test_list(cli):
 
 
 def test_table(cli, tmp_path):
-    cli(
-        "table",
-        "fork",
-        "--size",
-        3,
-        "--split",
-        "test",
-        "--do",
-        "A=60",
-        "-o",
-        tmp_path / "new/table.csv",
-    )
+    cli("table fork --size 3 --split test --do A=60 -o", tmp_path / "new/table.csv")
     expected = scar.Cohort("fork", "test", size=3, do={"A": 60}).table()
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "new/table.csv"), expected)
 
 
 def test_a_table_from_two_workers_is_in_order(cli, tmp_path):
-    cli("table", "chain", "--size", 410, "--workers", 2, "-o", tmp_path / "table.csv")
+    cli("table chain --size 410 --workers 2 -o", tmp_path / "table.csv")
     table = pd.read_csv(tmp_path / "table.csv")
     assert table.id.tolist() == list(range(410))
     assert table.csf[409] == scar.Cohort("chain").lazy(409)["volumes"]["csf"]
@@ -39,13 +28,7 @@ def test_a_table_from_two_workers_is_in_order(cli, tmp_path):
 
 def test_preview(cli, tmp_path):
     cli(
-        "preview",
-        "collider",
-        "--resolution",
-        4,
-        "--do",
-        "Left Hippocampus=0.8 * baseline",
-        "-o",
+        "preview collider --resolution 4 --do 'Left Hippocampus=0.8 * baseline' -o",
         tmp_path / "p.png",
     )
     assert len(Image.open(tmp_path / "p.png").getcolors(10**6)) > 300
@@ -69,7 +52,7 @@ def test_a_mistake_gets_a_short_message_and_writes_nothing(
     cli, tmp_path, monkeypatch, arguments, message
 ):
     monkeypatch.chdir(tmp_path)
-    assert message in cli(*arguments.split(), ok=False)
+    assert message in cli(arguments, ok=False)
     assert not list(tmp_path.iterdir())
 
 

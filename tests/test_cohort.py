@@ -14,17 +14,8 @@ from scar_datasets.causal.recipe import built_in_recipes
 def test_every_recipe_keeps_the_contract(name):
     cohort = scar.Cohort(name, resolution=2)
     sample, tumor = cohort[0], ["tumor"] * (name == "scar/tumor")
-    assert list(sample) == [
-        "id",
-        "image",
-        "labels",
-        *tumor,
-        "affine",
-        "variables",
-        "volumes",
-        "baseline",
-        "dag",
-    ]
+    numbers = ["affine", "variables", "volumes", "baseline"]
+    assert list(sample) == ["id", "image", "labels", *tumor, *numbers, "dag"]
     assert (sample["image"].dtype, sample["labels"].dtype) == (np.float32, np.uint8)
     assert sample["image"].shape == (4 if tumor else 1, 80, 112, 80)
     assert sample["image"].min() == 0
@@ -51,9 +42,8 @@ def test_a_subject_depends_on_seed_split_and_id_alone(chain):
 def test_numbers_are_the_same_at_every_resolution(chain, resolution):
     sample, fine = scar.Cohort("scar/chain", size=1, resolution=resolution)[0], chain[0]
     assert (sample["variables"], sample["volumes"]) == (fine["variables"], fine["volumes"])
-    assert np.count_nonzero(sample["labels"]) * resolution**3 == pytest.approx(
-        np.count_nonzero(fine["labels"]), rel=0.005
-    )
+    brain = np.count_nonzero(sample["labels"]) * resolution**3
+    assert brain == pytest.approx(np.count_nonzero(fine["labels"]), rel=0.005)
 
 
 def test_a_coarse_image_is_close_to_the_average_of_the_fine_one(chain):
@@ -164,8 +154,5 @@ def test_the_displacement_carries_the_subject_onto_its_counterfactual(source, do
 
 
 def test_the_generator_imports_no_torch():
-    code = (
-        "import sys, scar_datasets as s; s.Cohort('chain', size=1)[0]; print('torch' in"
-        " sys.modules)"
-    )
+    code = "import sys, scar_datasets as s; s.Cohort('chain')[0]; print('torch' in sys.modules)"
     assert python(code).strip() == "False"

@@ -103,39 +103,11 @@ def test_no_step_may_be_undefined(text):
         value(text)
 
 
-TOKENS = [
-    "x",
-    "1",
-    "0",
-    ".5",
-    "1e308",
-    "+",
-    "-",
-    "*",
-    "/",
-    "**",
-    "%",
-    "(",
-    ")",
-    ",",
-    "<",
-    ".",
-    "=",
-    " if ",
-    " else ",
-    " and ",
-]
+TOKENS = [*"x10+-*/%(),<.=", ".5", "1e308", "**", " if ", " else ", " and "]
+TOKENS += [f"{name}(" for name in [*DRAWS, "log", "round"]]
 
 
-@given(
-    st.lists(
-        st.lists(
-            st.sampled_from(TOKENS + [f"{name}(" for name in [*DRAWS, "log", "round"]]), max_size=7
-        ),
-        min_size=40,
-        max_size=40,
-    )
-)
+@given(st.lists(st.lists(st.sampled_from(TOKENS), max_size=7), min_size=40, max_size=40))
 def test_any_text_gives_a_number_or_a_clean_error(texts):
     for tokens in texts:
         text = "".join(tokens)

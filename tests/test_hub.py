@@ -5,12 +5,13 @@ import re
 import shutil
 
 import pytest
-from helpers import assert_same, files_of, python
+from helpers import assert_same, files_of, kill_when, python
 from hub_double import Hub
 from huggingface_hub import constants
 
 import scar_datasets as scar
-from scar_datasets.store import hub as client
+from scar_datasets.store.files import STAGING
+from scar_datasets.store.hub_files import HubFiles
 
 REPO = "someone/chain"
 SOURCE = f"hf://datasets/{REPO}"
@@ -70,6 +71,22 @@ def test_a_broken_upload_shows_nothing_and_resumes(hub, stored):
     assert_same(scar.Cohort(SOURCE)[34], scar.Cohort(stored)[34])
 
 
+def test_a_killed_push_and_a_killed_pull_resume(hub, stored, tmp_path):
+    environment = os.environ | {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "home")}
+    kill_when(f"push {stored} {REPO}", lambda: len(hub.uploads) >= 10, env=environment)
+    assert list(hub.files(REPO)) == [".gitattributes"]
+    scar.push(stored, REPO)
+
+    folder = tmp_path / "pulled"
+    kill_when(f"pull {REPO} -o {folder}", lambda: any(folder.rglob("*.parquet")), env=environment)
+    held = [path.relative_to(folder / STAGING).as_posix() for path in folder.rglob("*.parquet")]
+    hub.served.clear()
+    scar.pull(REPO, folder)
+    assert not any(url.endswith(tuple(held)) for url, _ in hub.served)
+    assert files_of(folder).items() <= hub.files(REPO).items()
+    assert files_of(folder).keys() == files_of(stored).keys()
+
+
 def test_rate_limits_are_waited_out(hub, stored, tmp_path):
     seen = set()
     hub.fault = lambda method, path: (
@@ -101,7 +118,7 @@ def test_a_reader_keeps_to_its_commit_and_renders_counterfactuals(pushed, stored
 
 def test_parts_can_be_pulled_and_added_to(pushed, stored, tmp_path, cli):
     folder = tmp_path / "pulled"
-    cli("pull", REPO, "-o", folder, "--config", "tabular", "--split", "test")
+    cli("pull", REPO, "-o", folder, "--config tabular --split test")
     assert not any(re.search("zarr/|data/t|nifti/|train", path) for path, _ in pushed.served)
     assert scar.Cohort(folder).table().equals(scar.Cohort(stored, "test").table())
     assert "split: train" not in (folder / "README.md").read_text()
@@ -129,7 +146,7 @@ def test_a_broken_or_corrupt_download_is_never_finished(pushed, stored, tmp_path
 
 
 def test_a_manifest_cannot_write_outside_the_folder(pushed, tmp_path):
-    manifest = client.HubFiles.pin(REPO).manifest().with_file("../escaped", b"x")
+    manifest = HubFiles.pin(REPO).manifest().with_file("../escaped", b"x")
     pushed.commit(
         REPO, pushed.files(REPO) | {"manifest.json": manifest.to_bytes(), "../escaped": b"x"}
     )
@@ -139,9 +156,7 @@ def test_a_manifest_cannot_write_outside_the_folder(pushed, tmp_path):
 
 
 def test_a_missing_repository_is_named(hub, cli, tmp_path):
-    assert "nobody/nothing is not on the Hub" in cli(
-        "pull", "nobody/nothing", "-o", tmp_path, ok=False
-    )
+    assert "nobody/nothing is not on the Hub" in cli("pull nobody/nothing -o", tmp_path, ok=False)
 
 
 STOCK = """

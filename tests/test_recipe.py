@@ -1,12 +1,12 @@
 import networkx as nx
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import scar_datasets as scar
 from scar_datasets.atlas.regions import SYNTHSEG, Regions
-from scar_datasets.causal.recipe import built_in_recipes
+from scar_datasets.causal.recipe import built_in_recipes, locate
 from scar_datasets.population import Population
 
 CLEAN = "variables:\n  A: normal(0, 1)\n  left_hippocampus: baseline * 1.01 ** A\n"
@@ -122,6 +122,37 @@ def test_a_callable_stands_for_the_same_formula():
 def test_a_file_as_people_save_it_means_the_same(saved, tmp_path):
     (tmp_path / "my.yaml").write_bytes(saved)
     assert solve(scar.Recipe.load(tmp_path / "my.yaml")) == solve(scar.Recipe.from_yaml(CLEAN))
+
+
+PIECES = [
+    *"\n\n  ::,-[]{}&*!|>'\"#?%.=0",
+    "\t",
+    "\0",
+    "é",
+    "1e999",
+    "-1",
+    "null",
+    "baseline",
+    "csf",
+]
+PIECES += [f"\n{key}: " for key in ("name", "splits", "anatomy", "hidden", "bands", "contrasts")]
+EDITS = st.tuples(
+    st.integers(0, 999), st.integers(0, 30), st.lists(st.sampled_from(PIECES), max_size=4)
+)
+
+
+@settings(max_examples=500)
+@given(st.sampled_from(built_in_recipes()), st.lists(EDITS, min_size=1, max_size=3))
+def test_a_mangled_recipe_is_refused_cleanly_or_survives_being_written(name, edits):
+    text = locate(name).read_text()
+    for start, length, pieces in edits:
+        start %= len(text)
+        text = text[:start] + "".join(pieces) + text[start + length :]
+    try:
+        recipe = scar.Recipe.from_yaml(text)
+    except scar.ScarError:
+        return
+    assert scar.Recipe.from_yaml(recipe.to_yaml()).to_yaml() == recipe.to_yaml()
 
 
 def test_yaml_words_stay_names():

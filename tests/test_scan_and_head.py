@@ -35,13 +35,9 @@ def test_noise_is_rician_and_keeps_its_pattern(chain, clean):
 
 def test_bias_gamma_and_blur_are_what_they_say(chain, clean):
     image, brain = clean["image"], clean["labels"] > 0
-    one, two = (
-        np.log(
-            chain.counterfactual(0, {"scan.bias": b})["image"][brain & (image > 0)]
-            / image[brain & (image > 0)]
-        )
-        for b in (0.1, 0.2)
-    )
+    lit = brain & (image > 0)
+    biased = (chain.counterfactual(0, {"scan.bias": b})["image"] for b in (0.1, 0.2))
+    one, two = (np.log(other[lit] / image[lit]) for other in biased)
     np.testing.assert_allclose(two, 2 * one, atol=1e-5)
     assert 0.06 < one.std() < 0.14
     np.testing.assert_allclose(
@@ -76,12 +72,9 @@ def test_size_scales_every_volume_and_is_in_the_graph(chain, clean):
 def test_elongation_changes_shape_and_no_volume(chain, clean):
     longer = chain.counterfactual(0, {"anatomy.elongation": 1.15})
     assert longer["volumes"] == clean["volumes"]
-    assert np.count_nonzero(longer["labels"]) == pytest.approx(
-        np.count_nonzero(clean["labels"]), rel=0.002
-    )
-    assert np.ptp(np.nonzero(longer["labels"])[2]) / np.ptp(
-        np.nonzero(clean["labels"])[2]
-    ) == pytest.approx(1.15, abs=0.015)
+    new, old = (np.nonzero(sample["labels"])[2] for sample in (longer, clean))
+    assert len(new) == pytest.approx(len(old), rel=0.002)
+    assert np.ptp(new) / np.ptp(old) == pytest.approx(1.15, abs=0.015)
     assert_same(
         chain.counterfactual(0, {"anatomy.elongation": 1}) | {"dag": "", "variables": {}},
         clean | {"dag": "", "variables": {}},

@@ -3,8 +3,6 @@ import os
 import re
 import shutil
 import signal
-import subprocess
-import time
 from dataclasses import replace
 
 import datasets
@@ -14,7 +12,7 @@ import pandas as pd
 import pytest
 import zarr
 from filelock import FileLock
-from helpers import SCAR, assert_same, files_of, python
+from helpers import assert_same, files_of, kill_when, python, start_until
 
 import scar_datasets as scar
 from scar_datasets.causal.recipe import built_in_recipes
@@ -78,20 +76,7 @@ def test_a_counterfactual_of_a_stored_subject_matches_it_outside_the_band(stored
 
 
 def test_generating_under_do_stores_the_matched_dataset(cli, tmp_path):
-    cli(
-        "generate",
-        "chain",
-        "-o",
-        tmp_path,
-        "--split",
-        "test",
-        "--size",
-        2,
-        "--resolution",
-        8,
-        "--do",
-        "A=90",
-    )
+    cli("generate chain -o", tmp_path, "--split test --size 2 --resolution 8 --do A=90")
     expected = scar.Cohort("chain", "test", resolution=8).counterfactual(1, {"A": 90})
     assert_same(scar.Cohort(tmp_path)[1], expected, half=True)
     assert_same(scar.Cohort(tmp_path, size=3)[1], expected, half=True)
@@ -212,21 +197,13 @@ def test_a_full_disk_at_any_step_resumes_to_the_same_data(victim, tmp_path, monk
 def test_killed_workers_and_a_cluster_all_give_the_same_data(tmp_path):
     import distributed
 
-    options = ["generate", "chain", "--split", "train", "--size", "130", "--resolution", "8"]
+    command = "generate chain --split train --size 130 --resolution 8"
     scar.generate("chain", tmp_path / "local", **SMALL | {"size": 130})
 
-    def start(name, *more):
-        process = subprocess.Popen(
-            [*SCAR, *options, "-o", tmp_path / name, *more], start_new_session=True
-        )
-        while not list((tmp_path / name).glob(".unfinished/receipts/train/[0-9]*")):
-            assert process.poll() is None
-            time.sleep(0.01)
-        return process
+    def has_a_shard(name):
+        return lambda: any((tmp_path / name).glob(".unfinished/receipts/train/[0-9]*"))
 
-    process = start("killed", "--workers", "2")
-    os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
+    kill_when(f"{command} --workers 2 -o {tmp_path}/killed", has_a_shard("killed"))
     assert [path.name for path in (tmp_path / "killed").iterdir()] == [staging.STAGING]
     scar.generate("chain", tmp_path / "killed", **SMALL | {"size": 130})
     assert files_of(tmp_path / "killed") == files_of(tmp_path / "local")
@@ -234,7 +211,8 @@ def test_killed_workers_and_a_cluster_all_give_the_same_data(tmp_path):
     with distributed.LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
     ) as cluster:
-        process = start("cluster", "--scheduler", cluster.scheduler_address)
+        command += f" --scheduler {cluster.scheduler_address} -o {tmp_path}/cluster"
+        process = start_until(command, has_a_shard("cluster"))
         os.kill(cluster.workers[0].pid, signal.SIGKILL)
         assert process.wait(200) == 0
     assert files_of(tmp_path / "cluster") == files_of(tmp_path / "local")

@@ -11,6 +11,7 @@ import numpy as np
 
 from scar_datasets.atlas.label_map import LabelMap
 from scar_datasets.atlas.regions import Regions
+from scar_datasets.checks import check_format_version
 from scar_datasets.errors import AtlasError
 from scar_datasets.files import atomic, sha256
 
@@ -64,6 +65,10 @@ class Atlas:
         assert self.path is not None
         return sha256(self.path)
 
+    def estimate_volumes(self, scores: np.ndarray) -> np.ndarray:
+        """From `[N, K]` scores to rough `[N, regions]` volumes in ml."""
+        return np.exp(self.log_volumes[0] + scores @ self.log_volumes[1:])
+
     def save(self, path: Path) -> None:
         """Write the atlas as one NumPy archive."""
         header = {"format": FORMAT_VERSION, "regions": self.regions, "credits": self.credits}
@@ -91,8 +96,7 @@ def _read(path: Path, _modified: int) -> Atlas:
                 raise ValueError(f"it unpacks to more than {MAX_BYTES} bytes")
         with np.load(path) as arrays:
             header = json.loads(arrays["header"].item())
-            if header["format"] != FORMAT_VERSION:
-                raise ValueError(f"its format {header['format']} needs a newer scar-datasets")
+            check_format_version(header["format"], FORMAT_VERSION)
             content = {name: arrays[name] for name in _ARRAYS}
             labels = LabelMap(arrays["cells"], arrays["patterns"])
         regions, credits = Regions(header["regions"]), str(header["credits"])

@@ -21,7 +21,6 @@ from scar_datasets.errors import AtlasError
 from scar_datasets.render.anatomy import Anatomy
 from scar_datasets.render.grid import Grid
 from scar_datasets.render.scene import Scene
-from scar_datasets.render.warp import Warp
 
 MIN_SCANS = 3
 MIN_SCORE = 0.35
@@ -61,9 +60,8 @@ def build_atlas(
         raise AtlasError(f"{scans} holds {len(found)} scans; at least {MIN_SCANS} are needed.")
     table = labelling.read_names(names) if names else None
     if labels:
-        regions, evidence = labelling.evidence_from_map(
-            read_volume(labels, channels=True), labels, table, base
-        )
+        label_map = read_volume(labels, channels=True)
+        regions, evidence = labelling.evidence_from_map(label_map, labels, table, base)
     elif found[0].labels:
         volumes = {scan: _label_volumes(scan) for scan in found}
         regions = labelling.name_regions(set().union(*volumes.values()), table)
@@ -73,9 +71,8 @@ def build_atlas(
             f" {scans}."
         )
 
-    fits = dict(
-        zip(found, register_scans(base, found, output.with_suffix(".work"), workers), strict=True)
-    )
+    registrations = register_scans(base, found, output.with_suffix(".work"), workers)
+    fits = dict(zip(found, registrations, strict=True))
     good = _well_registered(fits)
     window = variation.node_window(base.voxels)
     population = variation.Population(
@@ -85,40 +82,31 @@ def build_atlas(
     if not labels:
         evidence = labelling.evidence_from_votes(_votes(good, base), regions, base)
 
-    stored = dict(zip(regions, regions if max(regions) < 256 else range(1, 256), strict=False))
+    renumbered = max(regions) > 255
+    stored = dict(zip(regions, range(1, 256) if renumbered else regions, strict=False))
     evidence = {stored.get(label, 0): value for label, value in evidence.items()}
     atlas = _frame(base, evidence, Regions({regions[i]: stored[i] for i in regions}), credits)
     if not labels:
         wanted = np.log([[max(volumes[scan].get(i, 0), 0.01) for i in regions] for scan in good])
         atlas = _balance_labels(atlas, evidence, population, wanted)
         population = variation.match_volumes(atlas, population, wanted, window)
-    atlas = _fit_grid(variation.fit_modes(atlas, population, modes))
-
-    present = (
-        np.bincount(atlas.labels.coarse().ravel(), minlength=256)[list(atlas.regions.values())] > 0
-    )
-    warnings = [
-        f"{name} has no voxel in the template and was dropped."
-        for name, kept in zip(atlas.regions, present, strict=True)
-        if not kept
-    ]
-    if max(regions) > 255:
-        warnings.append(
-            "Some label ids are above 255, so the regions were numbered from 1 in order of id."
-        )
-    kept = Regions(
-        {
-            name: label
-            for (name, label), kept in zip(atlas.regions.items(), present, strict=True)
-            if kept
-        }
-    )
-    replace(atlas, regions=kept, log_volumes=atlas.log_volumes[:, present]).save(output)
+    _without_empty_regions(_fit_grid(variation.fit_modes(atlas, population, modes))).save(output)
 
     atlas, sheet = load_atlas(output), output.with_name(f"{output.stem}-check.png")
+    dropped = [name for name in regions.values() if name not in atlas.regions]
+    warnings = [f"{name} has no voxel in the template and was dropped." for name in dropped]
+    if renumbered:
+        warnings.append("Some label ids are above 255, so the regions were numbered from 1.")
     left_out = {scan.name: fit.score for scan, fit in fits.items() if scan not in good}
     draw_sheet(atlas, {scan.name: fit for scan, fit in fits.items()}, left_out, sheet)
     return Report(atlas, sheet, [scan.name for scan in good], left_out, warnings)
+
+
+def _without_empty_regions(atlas: Atlas) -> Atlas:
+    counts = np.bincount(atlas.labels.coarse().ravel(), minlength=256)
+    kept = Regions({name: label for name, label in atlas.regions.items() if counts[label]})
+    columns = [name in kept for name in atlas.regions]
+    return replace(atlas, regions=kept, log_volumes=atlas.log_volumes[:, columns])
 
 
 def _label_volumes(scan: Scan) -> dict[int, float]:
@@ -186,20 +174,16 @@ def _balance_labels(
 
     A plain vote shrinks every region that is thin or varies in position.
     """
-    mean = Anatomy.from_velocity(
-        atlas, population.velocities.mean(axis=0), np.exp(population.log_scales.mean(axis=0))
-    )
-    offset = variation.population_volumes(atlas, population).mean(axis=0) - variation.log_volumes(
-        atlas, mean
-    )
+    mean = Anatomy.from_velocity(atlas, *population.mean)
+    typical = variation.population_volumes(atlas, population).mean(axis=0)
+    offset = typical - variation.log_volumes(atlas, mean)
     log_weights = np.zeros(len(atlas.regions))
     for _ in tqdm(range(12), "Balancing labels"):
         error = wanted.mean(axis=0) - offset - variation.log_volumes(atlas, mean)
         error -= np.average(error, weights=np.exp(wanted.mean(axis=0)))
         log_weights = np.clip(log_weights + np.clip(1.5 * error, -0.7, 0.7), -3, 3)
-        labels = labelling.choose_labels(
-            evidence, dict(zip(atlas.regions.values(), np.exp(log_weights), strict=True))
-        )
+        weights = dict(zip(atlas.regions.values(), np.exp(log_weights), strict=True))
+        labels = labelling.choose_labels(evidence, weights)
         atlas = replace(atlas, labels=_crop(labels, atlas.origin, atlas.template.shape))
     return atlas
 
@@ -208,12 +192,10 @@ def _fit_grid(atlas: Atlas) -> Atlas:
     """Centre the brains, and give the grid sides that are multiples of 32 and reach 3.5 SD."""
     grid, ends = Grid.covering(atlas.field_of_view, 2), []
     for scores in np.random.default_rng(0).normal(size=(100, atlas.modes)):
-        anatomy = Anatomy.from_scores(atlas, scores)
-        box = ndimage.find_objects(np.sign(Scene(Warp(atlas, anatomy)).render(grid)["labels"][0]))[
-            0
-        ]
+        labels = Scene.of_scores(atlas, scores).render(grid)["labels"][0]
+        box = ndimage.find_objects(np.sign(labels))[0]
         ends.append(
-            [axis[[part.start, part.stop - 1]] for axis, part in zip(grid.axes, box, strict=True)]
+            [at[[part.start, part.stop - 1]] for at, part in zip(grid.axes, box, strict=True)]
         )
     low, high = (np.mean(ends, axis=0) + 3.5 * np.std(ends, axis=0) * [-1, 1]).T
     return replace(

@@ -24,6 +24,11 @@ class Volume:
     voxels: np.ndarray
     affine: np.ndarray
 
+    @property
+    def support(self) -> "Volume":
+        """1 where a voxel is above zero, and else 0."""
+        return Volume((self.voxels > 0).view(np.uint8), self.affine)
+
     def smoothed(self, spacing: float) -> "Volume":
         """Low-pass the voxels, so that they can be sampled every `spacing` mm without aliasing."""
         sigma = np.sqrt(np.maximum((spacing / voxel_sizes(self.affine)) ** 2 - 1, 0) / 12)

@@ -14,6 +14,7 @@ from scar_datasets.render.jit import f32
 
 MAX_REGIONS = 255
 MAX_TABLE_BYTES = 2**20
+_SEPARATOR, _SPACE_BY_NUMBER = r"[,;\t|]", r"\s+(?=\d+\b)|(?<=\d)\s+"
 
 Box = tuple[slice, ...]
 Evidence = dict[int, tuple[Box, np.ndarray]]
@@ -31,9 +32,7 @@ def read_names(path: Path) -> dict[int, str]:
     names: dict[int, str] = {}
     for number, line in enumerate(lines, 1):
         line = line.partition("#")[0]
-        cells = re.split(
-            r"[,;\t|]" if re.search(r"[,;\t|]", line) else r"\s+(?=\d+\b)|(?<=\d)\s+", line
-        )
+        cells = re.split(_SEPARATOR if re.search(_SEPARATOR, line) else _SPACE_BY_NUMBER, line)
         cells = [cell for cell in (cell.strip(" \"'\xa0") for cell in cells) if cell]
         ids = [int(float(cell)) for cell in cells[:2] if re.fullmatch(r"\d{1,9}(\.0*)?", cell)]
         words = [snake_case(cell) for cell in cells[:2] if re.search(r"[^\W\d_]", cell)]
@@ -63,9 +62,7 @@ def name_regions(ids: Iterable[int], names: Mapping[int, str] | None) -> dict[in
     table = names or {label: name for name, label in SYNTHSEG.items()}
     ids = sorted(ids)
     if unnamed := [label for label in ids if label not in table]:
-        where = (
-            "the table of names" if names else "SynthSeg's 32 regions; give a table with --names"
-        )
+        where = "the table of names" if names else "SynthSeg's 32; give a table with --names"
         raise AtlasError(f"The label ids {unnamed[:10]} are not in {where}.")
     if len(ids) > MAX_REGIONS:
         raise AtlasError(f"The labels have {len(ids)} regions; the limit is {MAX_REGIONS}.")
@@ -117,9 +114,8 @@ def evidence_from_votes(
         voters += 1
     evidence = {}
     for label, tally in zip(ids[1:], tallies[1:], strict=True):
-        box, share = _cropped(
-            ndimage.gaussian_filter(f32(tally.reshape(image.shape) / voters), 0.6)
-        )
+        shares = f32(tally.reshape(image.shape) / voters)
+        box, share = _cropped(ndimage.gaussian_filter(shares, 0.6))
         values, weights = image[box], share**3 * (image[box] > 0) + 1e-12
         mean = np.average(values, weights=weights)
         spread = np.sqrt(np.average((values - mean) ** 2, weights=weights)) + 0.02

@@ -53,9 +53,8 @@ def register(template: Volume, scan: Volume) -> Registration:
     velocity = None
     for spacing, steps, step_length in STAGES:
         moving = _template_at(template, spacing)
-        fixed = _normalised(
-            scan.smoothed(spacing).resampled(moving.shape[2:], affine @ _scaling(spacing))
-        )
+        voxels = scan.smoothed(spacing).resampled(moving.shape[2:], affine @ _scaling(spacing))
+        fixed = _normalised(voxels)
         velocity = _fit_velocity(moving, fixed, velocity, spacing, steps, step_length)
     assert velocity is not None
     warped = _sample(moving, _flow(velocity, 2 * spacing, moving.shape[2:]) / spacing)
@@ -74,9 +73,8 @@ def labels_on_template(labels: Volume, fit: Registration, shape: tuple[int, ...]
     velocity = torch.from_numpy(fit.velocity).movedim(-1, 0)[None]
     matrix = torch.tensor(np.linalg.solve(labels.affine, fit.affine), dtype=torch.float32)
     points = _flow(-velocity, 4, shape) @ matrix[:3, :3].T + matrix[:3, 3]
-    return _sample(torch.from_numpy(labels.voxels.copy())[None, None], points, "nearest")[
-        0, 0
-    ].numpy()
+    image = torch.from_numpy(labels.voxels.copy())[None, None]
+    return _sample(image, points, "nearest")[0, 0].numpy()
 
 
 def _fit_affine(template: Volume, scan: Volume) -> np.ndarray:
@@ -101,9 +99,8 @@ def _fit_affine(template: Volume, scan: Volume) -> np.ndarray:
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 100)
     for _ in range(100):
         linear, offset = transform()
-        warped = _sample(
-            moving, (points @ linear.T + offset) @ to_voxels[:3, :3].T + to_voxels[:3, 3]
-        )
+        in_scan = points @ linear.T + offset
+        warped = _sample(moving, in_scan @ to_voxels[:3, :3].T + to_voxels[:3, 3])
         optimiser.zero_grad()
         (-functional.cosine_similarity(warped.flatten(), fixed.flatten(), dim=0)).backward()
         optimiser.step()
@@ -130,14 +127,10 @@ def _fit_velocity(
     for _ in range(steps):
         velocity = start + smooth(update)
         warped = _sample(moving, _flow(velocity, 2 * spacing, fixed.shape[2:]) / spacing)
-        roughness = sum(
-            (velocity.diff(dim=axis) / (2 * spacing)).square().mean() for axis in (2, 3, 4)
-        )
-        loss = (
-            similarity(warped, fixed)
-            + 3 * functional.mse_loss(warped, fixed)
-            + STIFFNESS * roughness
-        )
+        slopes = (velocity.diff(dim=axis) / (2 * spacing) for axis in (2, 3, 4))
+        roughness = sum(slope.square().mean() for slope in slopes)
+        misfit = similarity(warped, fixed) + 3 * functional.mse_loss(warped, fixed)
+        loss = misfit + STIFFNESS * roughness
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()

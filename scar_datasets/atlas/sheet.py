@@ -9,10 +9,8 @@ from matplotlib.figure import Figure
 from scar_datasets.atlas.atlas import Atlas
 from scar_datasets.atlas.register import Registration
 from scar_datasets.pictures import save, show, show_labels
-from scar_datasets.render.anatomy import Anatomy
 from scar_datasets.render.grid import Grid
 from scar_datasets.render.scene import Scene
-from scar_datasets.render.warp import Warp
 
 COLUMNS = 6
 
@@ -29,23 +27,18 @@ def draw_sheet(
         show(axes, atlas.template.take(index, axis) / 255, "template and labels")
         show_labels(axes, atlas.labels.coarse().take(index, axis), 0.35)
 
-    ranked = sorted(fits, key=lambda name: fits[name].score)
+    *others, best = sorted(fits, key=lambda name: fits[name].score)
     for axes in (*scans, *fitted):
         axes.set_axis_off()
-    for top, bottom, name in zip(
-        scans, fitted, ranked[:-1][: COLUMNS - 1] + ranked[-1:], strict=False
-    ):
+    for top, bottom, name in zip(scans, fitted, [*others[: COLUMNS - 1], best], strict=False):
         verdict = ", left out" if name in left_out else ""
         show(top, fits[name].preview[0], f"{name}\nscore {fits[name].score:.2f}{verdict}", vmax=1.4)
         show(bottom, fits[name].preview[1], "the template, fitted to it", vmax=1.4)
 
     grid = Grid.covering(atlas.field_of_view, 1)
     level = round(0.56 * grid.shape[2])
-    for axes, scores in zip(
-        simulated, np.random.default_rng(0).normal(size=(COLUMNS, atlas.modes)), strict=True
-    ):
-        voxels = Scene(Warp(atlas, Anatomy.from_scores(atlas, scores))).render(
-            grid[:, :, level : level + 1]
-        )
+    draws = np.random.default_rng(0).normal(size=(COLUMNS, atlas.modes))
+    for axes, scores in zip(simulated, draws, strict=True):
+        voxels = Scene.of_scores(atlas, scores).render(grid[:, :, level : level + 1])
         show(axes, voxels["image"][0, :, :, 0], "a simulated subject")
     save(figure, path, dpi=90)

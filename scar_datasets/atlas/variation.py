@@ -25,6 +25,11 @@ class Population:
     log_scales: np.ndarray
     """`[N, 3]`."""
 
+    @property
+    def mean(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean velocity and scale."""
+        return self.velocities.mean(axis=0), np.exp(self.log_scales.mean(axis=0))
+
 
 def log_volumes(atlas: Atlas, anatomy: Anatomy) -> np.ndarray:
     """The log of each region's volume in ml, as the generator measures it."""
@@ -34,14 +39,8 @@ def log_volumes(atlas: Atlas, anatomy: Anatomy) -> np.ndarray:
 
 def population_volumes(atlas: Atlas, population: Population) -> np.ndarray:
     """`[N, regions]`: the log volumes of the template as it was deformed to each scan."""
-    return np.array(
-        [
-            log_volumes(atlas, Anatomy.from_velocity(atlas, velocity, np.exp(log_scale)))
-            for velocity, log_scale in zip(
-                population.velocities, population.log_scales, strict=True
-            )
-        ]
-    )
+    scans = zip(population.velocities, np.exp(population.log_scales), strict=True)
+    return np.array([log_volumes(atlas, Anatomy.from_velocity(atlas, *scan)) for scan in scans])
 
 
 def node_window(template: np.ndarray) -> np.ndarray:
@@ -63,32 +62,27 @@ def match_volumes(
     less.
     """
     swellings = np.stack([_swelling(atlas, label, window) for label in atlas.regions.values()])
-    mean, scale = population.velocities.mean(axis=0), np.exp(population.log_scales.mean(axis=0))
+    mean, scale = population.mean
 
     def measure(velocity: np.ndarray, scale: np.ndarray) -> np.ndarray:
         return log_volumes(atlas, Anatomy.from_velocity(atlas, f32(velocity), scale))
 
-    slopes = (
-        np.stack([measure(mean + s, scale) - measure(mean - s, scale) for s in swellings], 1) / 2
-    )
+    slopes = np.stack([measure(mean + s, scale) - measure(mean - s, scale) for s in swellings], 1)
     trust = np.minimum(np.exp(np.median(wanted, axis=0)) / 2, 1)
-    weighted = trust[:, None] * slopes
+    weighted = trust[:, None] * (slopes / 2)
     damping = 0.015**2
     inverse = np.linalg.inv(weighted.T @ weighted + damping * np.eye(len(swellings)))
-    corrected = []
-    for velocity, log_scale, target in zip(
-        tqdm(population.velocities, "Matching volumes", unit="scan"),
-        population.log_scales,
-        wanted,
-        strict=True,
-    ):
-        amounts = np.zeros(len(swellings))
+
+    def correct(velocity: np.ndarray, scale: np.ndarray, target: np.ndarray) -> np.ndarray:
+        amounts, corrected = np.zeros(len(swellings)), velocity
         for _ in range(6):
-            error = target - measure(
-                velocity + np.tensordot(f32(amounts), swellings, 1), np.exp(log_scale)
-            )
+            error = target - measure(corrected, scale)
             amounts += 0.7 * inverse @ (weighted.T @ (trust * error) - damping * amounts)
-        corrected.append(velocity + np.tensordot(f32(amounts), swellings, 1))
+            corrected = velocity + np.tensordot(f32(amounts), swellings, 1)
+        return corrected
+
+    velocities = tqdm(population.velocities, "Matching volumes", unit="scan")
+    corrected = list(map(correct, velocities, np.exp(population.log_scales), wanted))
     return replace(population, velocities=np.stack(corrected))
 
 
@@ -116,14 +110,10 @@ def fit_modes(atlas: Atlas, population: Population, modes: int) -> Atlas:
         for mean, x in zip(means, (velocity, scale, volume), strict=True)
     )
     gains = np.maximum(np.abs(fields).max(axis=1) / 127, 0.02)
-    steps = (
-        np.rint(fields / gains[:, None])
-        .astype(np.int8)
-        .reshape(-1, *population.velocities.shape[1:])
-    )
+    steps = np.rint(fields / gains[:, None]).astype(np.int8)
     return replace(
         atlas,
-        velocities=steps,
+        velocities=steps.reshape(-1, *population.velocities.shape[1:]),
         gains=gains.astype(float),
         log_scales=log_scales,
         log_volumes=volumes,

@@ -99,6 +99,14 @@ def make_equation(source: object) -> Equation:
     raise ValueError(f"expected a formula, a number or a callable, but got {source!r:.60}")
 
 
+def _compare(
+    tests: list[Callable[..., Any]], sides: list[_Term], values: Values, u: Sequence[float]
+) -> float:
+    """A chain like `0 < x <= 1`, which stops at the first test that fails."""
+    pairs = pairwise(side(values, u) for side in sides)
+    return float(all(test(*pair) for test, pair in zip(tests, pairs, strict=True)))
+
+
 def finite(value: Any) -> float:
     """Every step of a formula passes here, so that no comparison or `min` can hide a NaN."""
     value = float(value)
@@ -164,12 +172,7 @@ class Formula:
             case ast.Compare(ops=ops) if all(type(op) in _OPERATORS for op in ops):
                 tests = [_OPERATORS[type(op)] for op in ops]
                 sides = [*map(term, [node.left, *node.comparators])]
-                return lambda v, u: float(
-                    all(
-                        test(*pair)
-                        for test, pair in zip(tests, pairwise(s(v, u) for s in sides), strict=True)
-                    )
-                )
+                return partial(_compare, tests, sides)
             case ast.IfExp():
                 then, test, otherwise = term(node.body), term(node.test), term(node.orelse)
                 return lambda v, u: then(v, u) if test(v, u) else otherwise(v, u)

@@ -52,9 +52,7 @@ class Model(dict[str, Variable]):
 
     def __init__(self, equations: Mapping[Any, Any], regions: Regions) -> None:
         if len(equations) > MAX_VARIABLES:
-            raise RecipeError(
-                f"There are {len(equations)} variables; the limit is {MAX_VARIABLES}."
-            )
+            raise RecipeError(f"{len(equations)} variables are over the limit of {MAX_VARIABLES}.")
         self.regions = regions
         sources = self._by_canonical_name(equations)
         super().__init__({name: self._variable(name, sources) for name in sources})
@@ -63,9 +61,8 @@ class Model(dict[str, Variable]):
         try:
             self.order = list(sorter.static_order())
         except graphlib.CycleError as error:
-            raise RecipeError(
-                f"The equations form a cycle: {' -> '.join(error.args[1])}."
-            ) from None
+            cycle = " -> ".join(error.args[1])
+            raise RecipeError(f"The equations form a cycle: {cycle}.") from None
 
     @cached_property
     def has_mass(self) -> bool:
@@ -82,10 +79,8 @@ class Model(dict[str, Variable]):
 
     def lookup(self, typed: str | int, *, undeclared: bool = False) -> str:
         """The variable that a user means; with `undeclared`, any region or setting will do."""
-        name, known = (
-            self._canonical(typed),
-            [*self, *([*self.regions, *SETTINGS] if undeclared else ())],
-        )
+        name = self._canonical(typed)
+        known = [*self, *self.regions, *SETTINGS] if undeclared else list(self)
         if name not in known:
             raise RecipeError(f"There is no variable {typed!r}.{suggest(name, known)}")
         return name
@@ -105,14 +100,10 @@ class Model(dict[str, Variable]):
         values: dict[str, float] = {}
         for name in self.order:
             variable = self[name]
-            inputs = {
-                typed: (
-                    baseline(name, {p: values[p] for p in self.parents(name)})
-                    if meant == BASELINE
-                    else values[meant]
-                )
-                for typed, meant in variable.inputs.items()
-            }
+            known = {parent: values[parent] for parent in self.parents(name)}
+            if variable.uses_baseline:
+                known[BASELINE] = baseline(name, known)
+            inputs = {typed: known[meant] for typed, meant in variable.inputs.items()}
             try:
                 values[name] = value = variable.equation(inputs, partial(noise, name))
                 _check_range(variable, value)
@@ -142,9 +133,9 @@ class Model(dict[str, Variable]):
         return {name: equations[typed] for name, typed in spellings.items()}
 
     def _variable(self, name: str, known: Mapping[str, Any]) -> Variable:
-        kind: Kind = (
-            "region" if name in self.regions else "setting" if name in SETTINGS else "variable"
-        )
+        kind: Kind = "setting" if name in SETTINGS else "variable"
+        if name in self.regions:
+            kind = "region"
         try:
             if kind == "variable":
                 self._check_name(name)
@@ -181,9 +172,8 @@ class Model(dict[str, Variable]):
             return name
         if name in self.regions:
             raise ValueError(f"the region {name} is a parent, so add the line `{name}: baseline`")
-        raise ValueError(
-            f"{typed!r} is unknown.{suggest(typed, [*known, BASELINE, *self.regions])}"
-        )
+        hint = suggest(typed, [*known, BASELINE, *self.regions])
+        raise ValueError(f"{typed!r} is unknown.{hint}")
 
 
 def _check_range(variable: Variable, value: float) -> None:
@@ -211,6 +201,5 @@ def _check_defaults(optional: Iterable[str], known: Mapping[str, Any]) -> None:
 
 def _in_variable(name: str, error: Exception, context: str = "") -> RecipeError:
     message = str(error)
-    return RecipeError(
-        f"Variable {name!r:.80}{context}: {message}{'' if message.endswith(('.', '?')) else '.'}"
-    )
+    stop = "" if message.endswith((".", "?")) else "."
+    return RecipeError(f"Variable {name!r:.80}{context}: {message}{stop}")

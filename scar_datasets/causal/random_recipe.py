@@ -7,24 +7,12 @@ from scipy.special import ndtri
 
 from scar_datasets.atlas.atlas import load_atlas
 from scar_datasets.causal.equations import Formula
-from scar_datasets.checks import number, whole
+from scar_datasets.checks import number, one_of, whole
 from scar_datasets.errors import RecipeError
 from scar_datasets.noise import uniforms
 
-REGIONS = [
-    f"{side}_{name}"
-    for name in (
-        "lateral_ventricle",
-        "hippocampus",
-        "putamen",
-        "thalamus",
-        "caudate",
-        "amygdala",
-        "pallidum",
-        "ventral_dc",
-    )
-    for side in ("left", "right")
-]
+_PAIRS = "lateral_ventricle hippocampus putamen thalamus caudate amygdala pallidum ventral_dc"
+REGIONS = [f"{side}_{name}" for name in _PAIRS.split() for side in ("left", "right")]
 NOISES = {
     "normal": "normal(0, 1)",
     "uniform": "uniform(-1.732, 1.732)",
@@ -47,64 +35,45 @@ def random_equations(
     causal order. A region's factor is kept within 0.72 to 1.28, which all of `REGIONS` reach
     together; with linear mechanisms that bound lies four standard deviations out.
     """
-    variables, regions = (
-        whole("variables", variables, 0, 100),
-        whole("regions", regions, 0, len(REGIONS)),
-    )
+    variables = whole("variables", variables, 0, 100)
+    regions = whole("regions", regions, 0, len(REGIONS))
     density, seed = number("density", density, 0, 1), whole("seed", seed, 0, 2**64)
-    if mechanism not in ("linear", "nonlinear") or noise not in NOISES:
-        raise RecipeError(
-            f"mechanism is linear or nonlinear, and noise is one of {', '.join(NOISES)}."
-        )
+    mechanism = one_of("mechanism", mechanism, ("linear", "nonlinear"), RecipeError)
+    noise = one_of("noise", noise, NOISES, RecipeError)
 
     def draw(purpose: str, *shape: int) -> np.ndarray:
         return uniforms(("random recipe", seed, purpose), int(np.prod(shape))).reshape(shape)
 
-    names = [f"X{n + 1}" for n in range(variables)] + [
-        REGIONS[i] for i in draw("regions", len(REGIONS)).argsort()[:regions]
-    ]
+    names = [f"X{n + 1}" for n in range(variables)]
+    names += [REGIONS[i] for i in draw("regions", len(REGIONS)).argsort()[:regions]]
     atlas = load_atlas()
-    scores = np.column_stack([np.ones(PILOT), spread * ndtri(draw("anatomy", PILOT, atlas.modes))])
-    baselines = dict(
-        zip(atlas.regions, np.exp(np.einsum("sk,kr->rs", scores, atlas.log_volumes)), strict=True)
-    )
+    estimates = atlas.estimate_volumes(spread * ndtri(draw("anatomy", PILOT, atlas.modes)))
+    baselines = dict(zip(atlas.regions, estimates.T, strict=True))
     pilot: dict[str, np.ndarray] = {}
     equations: dict[str, str] = {}
 
     def simulate(name: str, text: str) -> np.ndarray:
         formula, columns = Formula(text), pilot | {"baseline": baselines.get(name, np.ones(PILOT))}
-        noise = draw(f"noise {name}", PILOT, 1).tolist()
 
-        def one(n: int) -> float:
-            return formula(
-                {parent: columns[parent][n] for parent in formula.names}, lambda _: noise[n]
-            )
+        def one(n: int, u: list[float]) -> float:
+            return formula({parent: columns[parent][n] for parent in formula.names}, lambda _: u)
 
-        return np.array([one(n) for n in range(PILOT)])
+        return np.array([one(n, u) for n, u in enumerate(draw(f"noise {name}", PILOT, 1).tolist())])
+
+    def term(parent: str, size: float, sign: float, bend: float) -> str:
+        score = parent
+        if parent in REGIONS:
+            score = f"(({parent} - {pilot[parent].mean():.4g}) / {pilot[parent].std():.3g})"
+        if mechanism == "nonlinear":
+            score = BENDS[int(bend * len(BENDS))].format(score)
+        return f"{'-' if sign < 0.5 else '+'} {0.5 + size:.2f} * {score}"
 
     for name in (names[i] for i in draw("order", len(names)).argsort()):
-        terms = []
-        for parent, (present, size, sign, bend) in zip(
-            pilot, draw(f"edges {name}", len(pilot), 4), strict=True
-        ):
-            if present < density:
-                score = (
-                    f"(({parent} - {pilot[parent].mean():.4g}) / {pilot[parent].std():.3g})"
-                    if parent in REGIONS
-                    else parent
-                )
-                shaped = (
-                    BENDS[int(bend * len(BENDS))].format(score)
-                    if mechanism == "nonlinear"
-                    else score
-                )
-                terms.append(f"{'-' if sign < 0.5 else '+'} {0.5 + size:.2f} * {shaped}")
+        edges = zip(pilot, draw(f"edges {name}", len(pilot), 4), strict=True)
+        terms = [term(parent, *form) for parent, (present, *form) in edges if present < density]
         total = " ".join([NOISES[noise], *terms])
-        scale = 1 / simulate(name, total).std()
-        equations[name] = (
-            f"baseline * (1 + {EFFECT} * clip({scale:.3g} * ({total}), -4, 4))"
-            if name in REGIONS
-            else f"{scale:.3g} * ({total})"
-        )
+        equations[name] = f"{1 / simulate(name, total).std():.3g} * ({total})"
+        if name in REGIONS:
+            equations[name] = f"baseline * (1 + {EFFECT} * clip({equations[name]}, -4, 4))"
         pilot[name] = simulate(name, equations[name])
     return {name: equations[name] for name in names}

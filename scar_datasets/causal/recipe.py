@@ -140,14 +140,14 @@ class Recipe:
 
     def to_yaml(self, *, atlas: str | None = None) -> str:
         """The recipe as text, interventions included. A callable appears by its name alone."""
+        anatomy: dict[str, Any] = {"atlas": atlas or self.atlas_source, "spread": self.spread}
+        if self.field_of_view:
+            anatomy["field_of_view"] = list(self.field_of_view)
         content = {
             "name": self.name,
             "description": self.description,
             "splits": self.splits,
-            "anatomy": (
-                {"atlas": atlas or self.atlas_source, "spread": self.spread}
-                | ({"field_of_view": list(self.field_of_view)} if self.field_of_view else {})
-            ),
+            "anatomy": anatomy,
             "variables": {name: variable.equation.text for name, variable in self.model.items()},
             "hidden": list(self.hidden),
             "bands": self.bands,
@@ -194,9 +194,8 @@ class Recipe:
         }
         changed = copy.copy(self)
         changed.model = Model(old | new, self.model.regions)
-        changed.interventions = self.interventions | {
-            n: changed.model[n].equation.text for n in new
-        }
+        texts = {name: changed.model[name].equation.text for name in new}
+        changed.interventions = self.interventions | texts
         return changed
 
     def with_spread(self, spread: float | None) -> "Recipe":
@@ -209,9 +208,8 @@ class Recipe:
     def _region(self, typed: str | int) -> str:
         regions = self.model.regions
         if not (region := regions.find(typed)):
-            raise RecipeError(
-                f"`bands`: there is no region {typed!r}.{suggest(str(typed), regions)}"
-            )
+            hint = suggest(str(typed), regions)
+            raise RecipeError(f"`bands`: there is no region {typed!r}.{hint}")
         return region
 
     def _hidden(self, names: Iterable[str]) -> tuple[str, ...]:
@@ -268,12 +266,10 @@ def _contrasts(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def _field_of_view(sides: Any) -> tuple[int, ...] | None:
-    checked = tuple(
-        whole("A side of field_of_view", side, 16, 320) for side in _items("field_of_view", sides)
-    )
+    checked = [whole("A side of field_of_view", n, 16, 320) for n in _items("field_of_view", sides)]
     if checked and (len(checked) != 3 or any(side % 2 for side in checked)):
-        raise RecipeError(f"`field_of_view` is three even lengths in mm, not {list(checked)}.")
-    return checked or None
+        raise RecipeError(f"`field_of_view` is three even lengths in mm, not {checked}.")
+    return tuple(checked) or None
 
 
 def _keys(mapping: Mapping[Any, Any], known: tuple[str, ...], owner: str) -> dict[str, Any]:

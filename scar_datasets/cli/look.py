@@ -1,5 +1,6 @@
 """Commands that look at a source without storing it."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -41,9 +42,9 @@ def preview(source: str, output: Path, do: dict[str, str] | None, **settings: An
 def table(source: str, output: Path, workers: int | None, **settings: Any) -> None:
     """Write each subject's id, variables and region volumes (ml). No image is rendered."""
     cohort = scar.Cohort(source, **settings)
+    rows = partial(cohort.table, workers=workers, progress=True)
     if str(output) == "-":
-        click.echo(cohort.table(workers=workers, progress=True).to_csv(index=False), nl=False)
+        click.echo(rows().to_csv(index=False), nl=False)
         return
-    with atomic(output) as scratch:
-        scratch.touch()
-        cohort.table(workers=workers, progress=True).to_csv(scratch, index=False)
+    with atomic(output) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        rows().to_csv(file, index=False)

@@ -23,6 +23,11 @@ def _interventions(_context: Any, _option: Any, items: tuple[str, ...]) -> dict[
     return do or None
 
 
+def comma_list(_context: Any, _option: Any, text: str | None) -> list[str] | None:
+    """The callback of an option that takes names with commas."""
+    return [name.strip() for name in text.split(",") if name.strip()] if text else None
+
+
 def interventions(flag: str, what: str, *, required: bool = False) -> Decorator:
     """An option like `--do A=90` that may be repeated, and gives a dictionary."""
     return click.option(

@@ -25,10 +25,8 @@ def generate(recipe: str, output: Path, **arguments: Any) -> None:
     from scar_datasets.store.generate import generate
 
     manifest = generate(recipe, output, progress=True, **arguments)
-    click.echo(
-        f"{output} holds {', '.join(f'{size} {name}' for name, size in manifest.splits.items())}"
-        " subjects."
-    )
+    splits = ", ".join(f"{size} {name}" for name, size in manifest.splits.items())
+    click.echo(f"{output} holds {splits} subjects.")
 
 
 @click.command()

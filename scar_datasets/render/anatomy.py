@@ -7,7 +7,7 @@ import numpy as np
 from scar_datasets.atlas.atlas import NODE_SPACING, Atlas
 from scar_datasets.render.fields import Field
 from scar_datasets.render.grid import Grid
-from scar_datasets.render.jit import clamp, f32, kernel, last_cell, trilinear, u64
+from scar_datasets.render.jit import clamp, determinant, f32, kernel, last_cell, trilinear, u64
 
 SQUARINGS = 5
 
@@ -65,12 +65,8 @@ def _mix(modes: np.ndarray, weights: np.ndarray) -> np.ndarray:
     total, last = np.zeros(modes.shape[1], f32), len(weights) - 1
     padded = np.concatenate((weights, np.zeros(3, f32)))
     for k in range(0, len(weights), 4):
-        a, b, c, d = (
-            modes[k],
-            modes[min(k + 1, last)],
-            modes[min(k + 2, last)],
-            modes[min(k + 3, last)],
-        )
+        a, b = modes[k], modes[min(k + 1, last)]
+        c, d = modes[min(k + 2, last)], modes[min(k + 3, last)]
         p, q, r, s = padded[k : k + 4]
         if p or q or r or s:
             for i in range(len(total)):
@@ -95,12 +91,8 @@ def _exponential(velocity: np.ndarray, origin: np.ndarray) -> np.ndarray:
                 for k in range(u64(nz)):
                     x, y, z = shift[i, j, k, 0], shift[i, j, k, 1], shift[i, j, k, 2]
                     if x != 0 or y != 0 or z != 0:
-                        dx, dy, dz = trilinear(
-                            shift,
-                            clamp(f32(i) + x, tx),
-                            clamp(f32(j) + y, ty),
-                            clamp(f32(k) + z, tz),
-                        )
+                        p, q = clamp(f32(i) + x, tx), clamp(f32(j) + y, ty)
+                        dx, dy, dz = trilinear(shift, p, q, clamp(f32(k) + z, tz))
                         twice[i, j, k, 0], twice[i, j, k, 1] = x + dx, y + dy
                         twice[i, j, k, 2] = z + dz
         shift, twice = twice, shift
@@ -124,19 +116,13 @@ def _least_jacobian(nodes: np.ndarray) -> float:
         first = (i * ny + 1) * nz
         for corner in range(8):
             sa, sb, sc = 1 - 2 * (corner & 1), 1 - (corner & 2), 1 - (corner & 4) // 2
-            o, a, b, c = (
-                u64(first),
-                u64(first + sa * ny * nz),
-                u64(first + sb * nz),
-                u64(first + sc),
-            )
+            o, a = u64(first), u64(first + sa * ny * nz)
+            b, c = u64(first + sb * nz), u64(first + sc)
             sign = f32(sa * sb * sc)
             for n in range(u64(len(least))):
                 ax, ay, az = x[a + n] - x[o + n], y[a + n] - y[o + n], z[a + n] - z[o + n]
                 bx, by, bz = x[b + n] - x[o + n], y[b + n] - y[o + n], z[b + n] - z[o + n]
                 cx, cy, cz = x[c + n] - x[o + n], y[c + n] - y[o + n], z[c + n] - z[o + n]
-                volume = (
-                    ax * (by * cz - bz * cy) - ay * (bx * cz - bz * cx) + az * (bx * cy - by * cx)
-                )
-                least[n] = least[n] if least[n] < sign * volume else sign * volume
+                volume = sign * determinant(ax, ay, az, bx, by, bz, cx, cy, cz)
+                least[n] = least[n] if least[n] < volume else volume
     return least.reshape(ny - 2, nz)[:, 1:-1].min()

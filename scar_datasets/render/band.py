@@ -133,14 +133,10 @@ def select(points: np.ndarray, corner: np.ndarray, live: np.ndarray) -> np.ndarr
     for start in range(u64(0), u64(points.shape[1]), u64(CHUNK)):
         size, any_cell = min(u64(CHUNK), u64(points.shape[1]) - start), u32(0)
         for n in range(size):
-            x, y, z = (
-                points[0, start + n] - cx,
-                points[1, start + n] - cy,
-                points[2, start + n] - cz,
-            )
-            index = (i32(clamp(x, top[0])) * ny + i32(clamp(y, top[1]))) * nz + i32(
-                clamp(z, top[2])
-            )
+            m = start + n
+            x, y, z = points[0, m] - cx, points[1, m] - cy, points[2, m] - cz
+            i, j, k = i32(clamp(x, top[0])), i32(clamp(y, top[1])), i32(clamp(z, top[2]))
+            index = (i * ny + j) * nz + k
             inside = u32(index if _in_box(x, y, z, top) else 0)
             cell[n], any_cell = inside, u32(any_cell | inside)
         if any_cell:

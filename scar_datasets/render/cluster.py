@@ -109,9 +109,8 @@ class Cluster:
         """For each 0.5 mm cell of the cluster's box, how many cells away a boundary is."""
         keep = np.zeros(256, np.uint8)
         keep[self.labels] = self.labels
-        labels = self._map._replace(patterns=keep[self._map.patterns]).fine(
-            self._corner, self._live.shape
-        )
+        own = self._map._replace(patterns=keep[self._map.patterns])
+        labels = own.fine(self._corner, self._live.shape)
         near = np.zeros([side - 1 for side in labels.shape], bool)
         for corner in np.ndindex(2, 2, 2):
             near |= labels[_box(np.array(corner), near.shape)] != labels[:-1, :-1, :-1]

@@ -48,6 +48,15 @@ _LESIONS = {
     "necrosis": (Matter(1400, 160, 0.85), Matter(2700, 430, 0.96, 0.08)),
 }
 """The driest and the wettest form of each. Water lengthens T1 and T2 together."""
+_SEQUENCES = {
+    "T1's TR": (250, 1000),
+    "T1CE's TR": (350, 1000),
+    "T2's TR": (3000, 6000),
+    "T2's TE": (80, 130),
+    "FLAIR's TR": (8000, 11000),
+    "FLAIR's TE": (95, 150),
+    "the share by which FLAIR's TI misses the null of fluid": (-0.04, 0.01),
+}
 
 
 @dataclass(frozen=True)
@@ -70,21 +79,10 @@ class Contrasts:
         matter = {name: Matter(*between((*key, name), ranges)) for name, ranges in _RANGES.items()}
         for name, (dry, wet) in _LESIONS.items():
             shared, *own = between((*key, name), [(0, 0.7), *[(0, 0.3)] * 4])
-            matter[name] = Matter(
-                *(a + (b - a) * (shared + u) for a, b, u in zip(dry, wet, own, strict=True))
-            )
-        t1_tr, ce_tr, t2_tr, t2_te, flair_tr, flair_te, miss = between(
-            (*key, "sequences"),
-            [
-                (250, 1000),
-                (350, 1000),
-                (3000, 6000),
-                (80, 130),
-                (8000, 11000),
-                (95, 150),
-                (-0.04, 0.01),
-            ],
-        )
+            values = (a + (b - a) * (shared + u) for a, b, u in zip(dry, wet, own, strict=True))
+            matter[name] = Matter(*values)
+        sequences = between((*key, "sequences"), list(_SEQUENCES.values()))
+        t1_tr, ce_tr, t2_tr, t2_te, flair_tr, flair_te, miss = sequences
         fluid = matter["fluid"].t1
         null = fluid * np.log(2 / (1 + np.exp(-flair_tr / fluid))) * (1 + miss)
         timing = [(t1_tr, 6, 0), (ce_tr, 6, 0), (t2_tr, t2_te, 0), (flair_tr, flair_te, null)]
@@ -136,9 +134,8 @@ class Contrasts:
     def _raw_signal(self, matter: Matter) -> np.ndarray:
         tr, te, ti = self.timing.T
         rate = 1 / matter.t1 + np.array([0, matter.agent / 1000, 0, 0])
-        recovery = np.where(
-            ti > 0, np.abs(1 - 2 * np.exp(-ti * rate) + np.exp(-tr * rate)), 1 - np.exp(-tr * rate)
-        )
+        inverted = np.abs(1 - 2 * np.exp(-ti * rate) + np.exp(-tr * rate))
+        recovery = np.where(ti > 0, inverted, 1 - np.exp(-tr * rate))
         return matter.density * recovery * np.exp(-te / matter.t2)
 
 
@@ -166,14 +163,12 @@ def _healthy(
     level, wet, blood = out[0].copy(), out[0].copy(), out[0].copy()
     for n in range(len(intensity)):
         value = intensity[n]
-        level[n] = clamp(
-            value * (one + roughness * (fine[0, n] + broad[0, n])) * f32(LEVELS / 1.25), f32(LEVELS)
-        )
+        textured = value * (one + roughness * (fine[0, n] + broad[0, n]))
+        level[n] = clamp(textured * f32(LEVELS / 1.25), f32(LEVELS))
         solid = clamp((value - fluid) / (grey - fluid), one)
         near = clamp(one - distances[1, n] / (f32(4) + clamp(f32(2) * broad[0, n], f32(5))), one)
-        spot = clamp(f32(2) * (fine[1, n] - spots), one) * clamp(
-            (value - grey) / (white - grey), one
-        )
+        whiteness = clamp((value - grey) / (white - grey), one)
+        spot = clamp(f32(2) * (fine[1, n] - spots), one) * whiteness
         wet[n] = max(lining * near * solid, spot)
         surface = clamp(one - distances[0, n] * f32(0.2), one)
         space = max(one - solid, surface) * clamp(value / fluid, one)

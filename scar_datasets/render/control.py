@@ -73,9 +73,8 @@ class Control:
         distance, margin = brain_distance(self.atlas), 0.0
         for band in self.bands.values():
             live = np.argwhere(band.live[::2, ::2, ::2]) + band.corner // DISTANCE_SPACING
-            if (
-                distance[tuple(np.clip(live, 0, np.array(distance.shape) - 1).T)] > distance.min()
-            ).any():
+            live = np.clip(live, 0, np.array(distance.shape) - 1)
+            if (distance[tuple(live.T)] > distance.min()).any():
                 margin = max(margin, band.width + 2)
         return margin
 
@@ -99,9 +98,8 @@ class Control:
             baseline, target = survey.counts[cluster.labels], np.array([targets[n] for n in names])
             if not baseline.all():
                 raise UnreachableError(f"{names[baseline.argmin()]} has no voxel to grow from.")
-            strengths, errors = cluster.solve(
-                voxels, baseline, target, self._jacobian(cluster, slopes)
-            )
+            jacobian = self._jacobian(cluster, slopes)
+            strengths, errors = cluster.solve(voxels, baseline, target, jacobian)
             if not errors.max() <= TOLERANCE:
                 raise _unreachable(names, cluster, target / baseline, strengths, errors)
             flows.append((cluster, strengths))
@@ -111,14 +109,11 @@ class Control:
 
     def strain(self, factors: Mapping[str, np.ndarray]) -> np.ndarray:
         """`[regions, subjects]`: roughly how many band widths each boundary must move outwards."""
-        rows = [
-            np.linalg.lstsq(
-                self._jacobian(cluster, slopes),
-                np.log([factors[self._names[label]] for label in cluster.labels]),
-            )[0]
-            / cluster.widths[:, None]
-            for cluster, slopes in zip(self.clusters, self._slopes, strict=True)
-        ]
+        rows = []
+        for cluster, slopes in zip(self.clusters, self._slopes, strict=True):
+            changes = np.log([factors[self._names[label]] for label in cluster.labels])
+            strengths = np.linalg.lstsq(self._jacobian(cluster, slopes), changes)[0]
+            rows.append(strengths / cluster.widths[:, None])
         return np.concatenate(rows)
 
     @cached_property

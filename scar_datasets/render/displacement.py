@@ -4,7 +4,7 @@ import numpy as np
 
 from scar_datasets.render.fields import Field
 from scar_datasets.render.grid import Grid
-from scar_datasets.render.jit import clamp, f32, inline, kernel, last_cell, trilinear
+from scar_datasets.render.jit import clamp, determinant, f32, inline, kernel, last_cell, trilinear
 from scar_datasets.render.scene import Scene
 
 
@@ -23,19 +23,20 @@ def displacement(factual: Scene, counterfactual: Scene, grid: Grid) -> np.ndarra
 
     anatomy, cell = factual.warp.anatomy, counterfactual.warp.anatomy.cell[:, None]
     factual.edit.move_back(wanted)
-    if mass := factual.warp.mass:
-        nodes = (
-            np.indices(mass.values.shape[:3], np.float32) * mass.spacing
-            + mass.corner[:, None, None, None]
-        )
-        mapping = Field.of(nodes + np.moveaxis(mass.values[..., :3], 3, 0), np.zeros(3), 1)
-        start = (wanted - mass.corner[:, None]) / f32(mass.spacing)
-        wanted = _invert(mapping.values, wanted, start) * f32(mass.spacing) + mass.corner[:, None]
-    found = _invert(anatomy.field.values, wanted, f32(world / cell + anatomy.centre[:, None]))
-    field[(slice(None), *(index[moved] for index in voxels))] = (
-        found - anatomy.centre[:, None]
-    ) * anatomy.cell[:, None] - world
+    if factual.warp.mass:
+        wanted = _before_shift(factual.warp.mass, wanted)
+    centre = anatomy.centre[:, None]
+    found = _invert(anatomy.field.values, wanted, f32(world / cell + centre))
+    field[:, *(index[moved] for index in voxels)] = (found - centre) * anatomy.cell[:, None] - world
     return field
+
+
+def _before_shift(shift: Field, points: np.ndarray) -> np.ndarray:
+    """The `[3, n]` points `p` for which `p + shift(p)` is `points`."""
+    corner, spacing = shift.corner[:, None], f32(shift.spacing)
+    nodes = np.indices(shift.values.shape[:3], np.float32) * spacing + corner[..., None, None]
+    mapping = Field.of(nodes + np.moveaxis(shift.values[..., :3], 3, 0), np.zeros(3), 1)
+    return _invert(mapping.values, points, (points - corner) / spacing) * spacing + corner
 
 
 def _to_template(scene: Scene, world: np.ndarray) -> np.ndarray:
@@ -62,23 +63,13 @@ def _invert(values: np.ndarray, targets: np.ndarray, start: np.ndarray) -> np.nd
             a, d, g = _at(values, x + h, y, z)
             b, e, k = _at(values, x, y + h, z)
             c, f, m = _at(values, x, y, z + h)
-            a, b, c, d, e, f, g, k, m = (
-                a - u,
-                b - u,
-                c - u,
-                d - v,
-                e - v,
-                f - v,
-                g - w,
-                k - w,
-                m - w,
-            )
-            scale = h / max(_det(a, b, c, d, e, f, g, k, m), 1e-9)
-            dx, dy = (
-                scale * _det(p, b, c, q, e, f, r, k, m),
-                scale * _det(a, p, c, d, q, f, g, r, m),
-            )
-            dz = scale * _det(a, b, p, d, e, q, g, k, r)
+            a, b, c = a - u, b - u, c - u
+            d, e, f = d - v, e - v, f - v
+            g, k, m = g - w, k - w, m - w
+            scale = h / max(determinant(a, b, c, d, e, f, g, k, m), 1e-9)
+            dx = scale * determinant(p, b, c, q, e, f, r, k, m)
+            dy = scale * determinant(a, p, c, d, q, f, g, r, m)
+            dz = scale * determinant(a, b, p, d, e, q, g, k, r)
             shrink = limit / max(np.sqrt(dx * dx + dy * dy + dz * dz), limit)
             x, y, z = f32(x + shrink * dx), f32(y + shrink * dy), f32(z + shrink * dz)
         found[0, n], found[1, n], found[2, n] = x, y, z
@@ -88,13 +79,5 @@ def _invert(values: np.ndarray, targets: np.ndarray, start: np.ndarray) -> np.nd
 @inline
 def _at(values: np.ndarray, x: float, y: float, z: float) -> tuple[float, float, float]:
     nx, ny, nz, _ = values.shape
-    return trilinear(
-        values, clamp(x, last_cell(nx)), clamp(y, last_cell(ny)), clamp(z, last_cell(nz))
-    )
-
-
-@inline
-def _det(
-    a: float, b: float, c: float, d: float, e: float, f: float, g: float, h: float, i: float
-) -> float:
-    return a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)
+    x, y, z = clamp(x, last_cell(nx)), clamp(y, last_cell(ny)), clamp(z, last_cell(nz))
+    return trilinear(values, x, y, z)

@@ -74,12 +74,8 @@ def _tile() -> np.ndarray:
 def _look_up(values: np.ndarray, corner: np.ndarray, rate: float, points: np.ndarray) -> np.ndarray:
     out = np.empty((3, points.shape[1]), f32)
     for axis in range(3):
-        source, target, low, top = (
-            points[axis],
-            out[axis],
-            corner[axis],
-            last_cell(values.shape[axis]),
-        )
+        source, target = points[axis], out[axis]
+        low, top = corner[axis], last_cell(values.shape[axis])
         for n in range(len(source)):
             target[n] = clamp((source[n] - low) * rate, top)
     return _replace_by_values(out, values)

@@ -44,13 +44,14 @@ class Grid:
         return affine
 
     def __getitem__(self, window: Window) -> "Grid":
-        return replace(
-            self, indices=tuple(r[part] for r, part in zip(self.indices, window, strict=True))
-        )
+        indices = (r[part] for r, part in zip(self.indices, window, strict=True))
+        return replace(self, indices=tuple(indices))
+
+    def thinned(self, step: int) -> "Grid":
+        """Every `step`th voxel along each axis."""
+        return self[(slice(None, None, step),) * 3]
 
     def widened(self, voxels: int) -> "Grid":
         """The same unbroken window, with more voxels on every side."""
-        return replace(
-            self,
-            indices=tuple(range(r.start - voxels, r.stop + voxels, r.step) for r in self.indices),
-        )
+        indices = (range(r.start - voxels, r.stop + voxels, r.step) for r in self.indices)
+        return replace(self, indices=tuple(indices))

@@ -52,13 +52,8 @@ def spread(atlas: Atlas, site: np.ndarray, volume: float, key: Key) -> Field:
     times = []
     for base, unevenness in ((grey_speed, patches * noise[0]), (0.8, lumps * noise[1])):
         slowness = np.zeros(tissue.open.shape, np.float32)
-        slowness[tissue.open] = (
-            SPACING
-            * barrier
-            * (np.maximum(1 + unevenness / 2, 0.4)) ** 2
-            / (base + (1 - base) * white)
-            + 0.3
-        )
+        resistance = SPACING * barrier * np.maximum(1 + unevenness / 2, 0.4) ** 2
+        slowness[tissue.open] = resistance / (base + (1 - base) * white) + 0.3
         times.append(_march(np.pad(slowness, 1), seeds // SPACING + 1, delays, limit))
     box = ndimage.find_objects((np.minimum(*times) < NEVER).view(np.uint8))[0]
     box = tuple(slice(max(part.start - 2, 0), part.stop + 2) for part in box)
@@ -68,9 +63,8 @@ def spread(atlas: Atlas, site: np.ndarray, volume: float, key: Key) -> Field:
 
 def _extended(time: np.ndarray) -> np.ndarray:
     """Carry the times one voxel into ventricles and background, so a lesion reaches their walls."""
-    return np.where(
-        time < NEVER, time, np.minimum(ndimage.minimum_filter(time, 3) + 1.5 * SPACING, NEVER)
-    )
+    nearby = np.minimum(ndimage.minimum_filter(time, 3) + 1.5 * SPACING, NEVER)
+    return np.where(time < NEVER, time, nearby)
 
 
 def _seeds(atlas: Atlas, site: np.ndarray, key: Key) -> tuple[np.ndarray, np.ndarray]:
@@ -80,9 +74,8 @@ def _seeds(atlas: Atlas, site: np.ndarray, key: Key) -> tuple[np.ndarray, np.nda
     near = sites[(distance > 18) & (distance < 55)]
     seeds, delays = [site], [0.0]
     for place, chance in enumerate((0.3, 0.1)):
-        happens, which, delay = between(
-            (*key, "satellite", place), [(0, 1), (0, len(near)), (5, 20)]
-        )
+        ranges = [(0, 1), (0, len(near)), (5, 20)]
+        happens, which, delay = between((*key, "satellite", place), ranges)
         if happens < chance and len(near):
             seeds.append(near[int(which)])
             delays.append(delay)
@@ -114,9 +107,8 @@ def _march(slowness: np.ndarray, seeds: np.ndarray, delays: np.ndarray, limit: i
     _, ny, nz = slowness.shape
     cost, settled = slowness.ravel(), np.full(slowness.size, NEVER, f32)
     trial = settled.copy()
-    front = [
-        (delays[n], (seeds[n, 0] * ny + seeds[n, 1]) * nz + seeds[n, 2]) for n in range(len(seeds))
-    ]
+    starts = (seeds[:, 0] * ny + seeds[:, 1]) * nz + seeds[:, 2]
+    front = [(delays[n], starts[n]) for n in range(len(seeds))]
     heapq.heapify(front)
     while front and limit:
         time, voxel = heapq.heappop(front)

@@ -1,4 +1,4 @@
-"""What the kernels share: their compiler settings and two primitives.
+"""What the kernels share: their compiler settings and a few primitives.
 
 Kernels are serial and release the GIL, because numba's own threads break forked DataLoader
 workers. They do not use `fastmath`, so a voxel has the same bits whichever loop computes it.
@@ -43,6 +43,14 @@ def clamp(value: float, top: float) -> float:
 def last_cell(side: int) -> float:
     """The greatest coordinate whose cell, on an axis of `side` nodes, has an upper corner."""
     return f32(side - 1.001)
+
+
+@inline
+def determinant(
+    a: float, b: float, c: float, d: float, e: float, f: float, g: float, h: float, i: float
+) -> float:
+    """Of the 3 x 3 matrix with these entries, row by row."""
+    return a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)
 
 
 def _trilinear(_typing: Any, field: Any, x: Any, y: Any, z: Any) -> Any:

@@ -58,10 +58,8 @@ class Lesion:
         self._tumor, self._atlas, key = tumor, warp.atlas, tumor.key
         self._tissue = describe_tissue(warp.atlas)
         self._times = spread(warp.atlas, tumor.site, tumor.volume, key)
-        self._fine, self._broad = (
-            Texture.draw((*key, "fine"), 1.7),
-            Texture.draw((*key, "broad"), 4.5),
-        )
+        self._fine = Texture.draw((*key, "fine"), 1.7)
+        self._broad = Texture.draw((*key, "broad"), 4.5)
         self._bulk, self._fingers, self._ragged, self._septa, self._fading, self._mottle = between(
             (*key, "shape"),
             [(1.25, 2.1), (0.15, 0.7), (0.015, 0.05), (0.8, 2.6), (0.04, 0.3), (0.08, 0.3)],
@@ -70,9 +68,7 @@ class Lesion:
         scores = self._score_subject(warp, edit)
         wanted = round(1000 * tumor.volume)
         if len(scores.whole) < wanted:
-            raise UnreachableError(
-                f"tumor.volume of {tumor.volume:g} ml does not fit in this brain."
-            )
+            raise UnreachableError(f"A tumor.volume of {tumor.volume:g} ml does not fit.")
         self._whole = _threshold(scores.whole, wanted)
         scores = _Scores(*(part.compress(scores.whole <= self._whole, axis=-1) for part in scores))
         self._core = _threshold(scores.core, round(wanted * tumor.core))
@@ -101,15 +97,13 @@ class Lesion:
         scores = self._score(points.take(picked, axis=1))
         decay = self._decay(scores)
         texture = f32(0.7) * (scores.fine + scores.broad)
-        uptake = self._tumor.enhancement * np.clip(
-            f32(0.85) + f32(1.3 * self._mottle) * texture[1], 0.1, 1.4
-        )
+        patchiness = np.clip(f32(0.85) + f32(1.3 * self._mottle) * texture[1], 0.1, 1.4)
+        uptake = self._tumor.enhancement * patchiness
 
         rim = np.where(uptake > VISIBLE, ENHANCING, NECROTIC)
         core = np.where(decay <= self._necrosis, NECROTIC, rim)
-        tumor[picked] = np.where(scores.core <= self._core, core, EDEMA) * (
-            scores.whole <= self._whole
-        )
+        inside = scores.whole <= self._whole
+        tumor[picked] = np.where(scores.core <= self._core, core, EDEMA) * inside
 
         def below(score: np.ndarray, threshold: float, width: float) -> np.ndarray:
             return np.clip((f32(threshold) - score) / f32(width) + f32(0.5), 0, 1)
@@ -127,30 +121,25 @@ class Lesion:
         mass += (signal("necrosis", texture[2]) - mass) * below(decay, self._necrosis, edge)
         values = image.take(picked, axis=1)
         edema = below(scores.whole, 1.02 * self._whole, edge + self._fading * self._whole)
-        edema *= f32(0.65) + f32(0.35) * below(
-            scores.whole, 0.8 * self._whole, 0.4 * self._whole + edge
-        )
+        deep = below(scores.whole, 0.8 * self._whole, 0.4 * self._whole + edge)
+        edema *= f32(0.65) + f32(0.35) * deep
         edema *= 1 - f32(0.3) * scores.grey
-        values += (
-            signal("edema", f32(0.3) * texture[2] + f32(0.4) * scores.broad[2]) - values
-        ) * edema
-        solid = np.minimum(
-            below(scores.core, self._core, edge), below(scores.whole, self._whole, 1.5 * edge)
-        )
+        swollen = signal("edema", f32(0.3) * texture[2] + f32(0.4) * scores.broad[2])
+        values += (swollen - values) * edema
+        in_core = below(scores.core, self._core, edge)
+        solid = np.minimum(in_core, below(scores.whole, self._whole, 1.5 * edge))
         image[:, picked] = values + (mass - values) * solid
         return tumor
 
     def _score_subject(self, warp: Warp, edit: Edit) -> _Scores:
         """Score every 1 mm voxel of the subject that the lesion might cover."""
         grid = Grid.covering(warp.field_of_view, 1)
-        points = np.hstack(
-            [slab.points.take(self._pick(slab.points), axis=1) for slab in warp.slabs(grid)]
-        )
+        near = [slab.points.take(self._pick(slab.points), axis=1) for slab in warp.slabs(grid)]
+        points = np.hstack(near)
         moved = points.copy()
         edit.move(moved)
-        return self._score(
-            points.compress(self._tissue.solid[nearest_labels(self._atlas.labels, moved)], axis=1)
-        )
+        solid = self._tissue.solid[nearest_labels(self._atlas.labels, moved)]
+        return self._score(points.compress(solid, axis=1))
 
     def _reach(self, time: float) -> None:
         """From now on, look only at the cells that the spread reaches by `time`."""
@@ -171,21 +160,16 @@ class Lesion:
         mass = mass * (1 + f32(self._ragged) * (f32(0.6) * fine[2] + f32(1.6) * broad[0]))
         edema = edema * (1 + f32(self._fingers) * grey + f32(self._ragged) * fine[0])
         whole = np.minimum(edema, f32(self._bulk) * mass)
-        return _Scores(
-            whole, mass, self._tissue.distances.at(points)[:2].min(axis=0), grey, fine, broad
-        )
+        wall = self._tissue.distances.at(points)[:2].min(axis=0)
+        return _Scores(whole, mass, wall, grey, fine, broad)
 
     def _decay(self, scores: _Scores) -> np.ndarray:
         """Low where tissue dies first: deep in the core, but for strands that survive."""
         depth = np.minimum(self._core - scores.core, (self._whole - scores.whole) / f32(self._bulk))
         depth = np.clip(depth, -9, 2 * scores.wall)
         depth = 9 * depth / (9 + np.maximum(depth, 0)) * f32(1.6)
-        strands = (
-            np.clip(depth / 3, 0, 1)
-            * f32(self._septa)
-            * (scores.fine[1] + scores.broad[1])
-            * f32(0.7)
-        )
+        noise = scores.fine[1] + scores.broad[1]
+        strands = np.clip(depth / 3, 0, 1) * f32(self._septa) * noise * f32(0.7)
         return strands - depth
 
 

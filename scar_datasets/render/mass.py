@@ -49,9 +49,8 @@ def _skull(atlas: Atlas) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The nodes, how freely each can move, and a field that points into the ventricles."""
     shape = atlas.velocities.shape[2:]
     nodes = f32(np.indices(shape) * NODE_SPACING + atlas.origin[:, None, None, None])
-    depth, to_ventricle, _ = (
-        describe_tissue(atlas).distances.at(nodes.reshape(3, -1)).reshape(3, *shape)
-    )
+    distances = describe_tissue(atlas).distances.at(nodes.reshape(3, -1))
+    depth, to_ventricle, _ = distances.reshape(3, *shape)
     inside = np.clip((depth - 4) / 18, 0, 1)
     window = np.minimum(ndimage.gaussian_filter(inside, 1), inside**2 * (3 - 2 * inside))
     give = np.stack(np.gradient(ndimage.gaussian_filter(f32(to_ventricle < 2), 1.2)))

@@ -17,11 +17,8 @@ def nearest_labels(labels: LabelMap, points: np.ndarray) -> np.ndarray:
     nx, ny, nz = labels.cells.shape
     tx, ty, tz = f32(2 * nx - 2), f32(2 * ny - 2), f32(2 * nz - 2)
     cells, patterns = labels.cells.ravel(), labels.patterns.ravel()
-    out, cell, place = (
-        np.empty(points.shape[1], np.uint8),
-        np.empty(CHUNK, u32),
-        np.empty(CHUNK, u32),
-    )
+    out = np.empty(points.shape[1], np.uint8)
+    cell, place = np.empty(CHUNK, u32), np.empty(CHUNK, u32)
     for start in range(0, len(out), CHUNK):
         x, y, z = points[0, start:], points[1, start:], points[2, start:]
         part = out[start : start + CHUNK]

@@ -36,30 +36,23 @@ class Scan:
         """Change a C-contiguous `[X, Y, Z]` image in place; within `reach` of a face, wrongly."""
         source = image
         if self.blur:
-            source = _blurred(
-                image, _taps(self.blur / grid.resolution, self.reach(grid.resolution))
-            )
+            taps = _taps(self.blur / grid.resolution, self.reach(grid.resolution))
+            source = _blurred(image, taps)
         x, y, z = (f32(axis / BIAS_RADIUS_MM) for axis in grid.axes)
         i, j, k = map(np.array, grid.indices)
-        curve = (
-            f32(np.linspace(0, CURVE_TOP, CURVE_STEPS + 1) ** self.gamma)
-            if self.gamma != 1
-            else f32([])
-        )
+        curve = f32([])
+        if self.gamma != 1:
+            curve = f32(np.linspace(0, CURVE_TOP, CURVE_STEPS + 1) ** self.gamma)
         salt = u64(uniforms((*self.key, "noise", channel), 1)[0] * 2**52)
         bias = f32(self.bias * self.gamma * self._bias_pattern(channel))
         _acquire(source, image, x, y, z, i, j, k, bias, curve, f32(self.noise), salt, _normals())
 
     def _bias_pattern(self, channel: int) -> np.ndarray:
         """Weights of nine polynomials of unit variance over a ball; channels mostly share them."""
-        weights = ndtri(uniforms((*self.key, "bias"), 9)) + 0.5 * ndtri(
-            uniforms((*self.key, "bias", channel), 9)
-        )
-        return (
-            weights
-            / np.sqrt(np.square(weights).sum())
-            * np.sqrt([5] * 3 + [35] * 3 + [175 / 8] * 3)
-        )
+        shared, own = (ndtri(uniforms((*self.key, "bias", *end), 9)) for end in ((), (channel,)))
+        weights = shared + 0.5 * own
+        scales = np.sqrt([5] * 3 + [35] * 3 + [175 / 8] * 3)
+        return weights / np.sqrt(np.square(weights).sum()) * scales
 
 
 def _taps(sigma: float, reach: int) -> np.ndarray:
@@ -117,10 +110,8 @@ def _acquire(
         for j, y in enumerate(ys):
             flat = bias[0] * x + bias[1] * y + bias[3] * x * y
             flat += bias[6] * (x * x - fifth) + bias[7] * (y * y - fifth) - bias[8] * fifth
-            slope, row = (
-                bias[2] + bias[4] * x + bias[5] * y,
-                (place_x[i] * 4096 + place_y[j]) * 4096,
-            )
+            slope = bias[2] + bias[4] * x + bias[5] * y
+            row = (place_x[i] * 4096 + place_y[j]) * 4096
             for k in range(u64(len(zs))):
                 if image[i, j, k] <= 0:
                     continue

@@ -34,6 +34,11 @@ class Scene:
     tumor: Tumor | None = None
     scan: Scan | None = None
 
+    @classmethod
+    def of_scores(cls, atlas: Atlas, scores: np.ndarray) -> "Scene":
+        """A brain with no effect but its anatomy."""
+        return cls(Warp(atlas, Anatomy.from_scores(atlas, scores)))
+
     def render(self, grid: Grid, *, blur: bool = True) -> dict[str, np.ndarray]:
         """Return `image`, `labels` and, if there is a tumor, `tumor`, each `[C, X, Y, Z]`.
 
@@ -79,24 +84,18 @@ class Scene:
 
     @cached_property
     def _lesion(self) -> Lesion | None:
-        return (
-            Lesion(self.tumor, self.warp, self.edit)
-            if self.tumor and self.tumor.volume >= 0.001
-            else None
-        )
+        if self.tumor is None or self.tumor.volume < 0.001:
+            return None
+        return Lesion(self.tumor, self.warp, self.edit)
 
 
 @lru_cache(maxsize=4)
 def region_planes(atlas: Atlas) -> dict[str, list[float]]:
     """For each region, the x, y and z in mm of the planes that cut most of it in the mean brain."""
-    grid = Grid.covering(atlas.field_of_view, 1)[(slice(None, None, 2),) * 3]
-    labels = Scene(Warp(atlas, Anatomy.from_scores(atlas, np.zeros(atlas.modes)))).render(grid)[
-        "labels"
-    ][0]
+    grid = Grid.covering(atlas.field_of_view, 1).thinned(2)
+    labels = Scene.of_scores(atlas, np.zeros(atlas.modes)).render(grid)["labels"][0]
     planes = []
     for axis, places in enumerate(grid.axes):
-        areas = [
-            np.bincount(plane.ravel(), minlength=256) for plane in np.moveaxis(labels, axis, 0)
-        ]
+        areas = [np.bincount(cut.ravel(), minlength=256) for cut in np.moveaxis(labels, axis, 0)]
         planes.append(places[np.argmax(areas, axis=0)])
     return {name: [float(best[label]) for best in planes] for name, label in atlas.regions.items()}

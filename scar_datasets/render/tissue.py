@@ -44,11 +44,8 @@ def describe_tissue(atlas: Atlas) -> Tissue:
     labels, intensity = atlas.labels.coarse()[coarse], atlas.template[coarse] / np.float32(255)
 
     def named(*words: str) -> np.ndarray:
-        table = np.zeros(256, bool)
-        table[[label for name, label in atlas.regions.items() if any(w in name for w in words)]] = (
-            True
-        )
-        return table
+        ids = [label for name, label in atlas.regions.items() if any(w in name for w in words)]
+        return np.isin(np.arange(256), ids)
 
     ventricle = named("ventricle", "lat_vent")
     solid = named("") & ~ventricle
@@ -60,12 +57,11 @@ def describe_tissue(atlas: Atlas) -> Tissue:
     if not ventricle.any():
         to_ventricle[:] = 99
     dura = (np.sum(reach, axis=0) > 1) & (intensity < (levels[1] + levels[2]) / 2)
+    iron = named("pallidum") + 0.4 * named("putamen") - 0.5 * named("hippocampus", "amygdala")
     return Tissue(
         levels=levels,
         solid=solid,
-        deep_nuclei=named("pallidum")
-        + 0.4 * named("putamen")
-        - 0.5 * named("hippocampus", "amygdala"),
+        deep_nuclei=iron,
         intensity=intensity,
         open=solid[labels],
         dura=dura,

@@ -2,6 +2,7 @@
 
 import json
 import re
+from bisect import bisect
 from pathlib import Path
 from typing import Any
 
@@ -21,15 +22,15 @@ TEMPLATE = Path(__file__).with_name("card.md.jinja")
 PREVIEW, NOTICE = "preview.png", "NOTICE.txt"
 MEASURED_SUBJECTS = 8
 _SIZES = ("n<1K", "1K<n<10K", "10K<n<100K", "100K<n<1M", "1M<n<10M", "10M<n<100M")
+_SIZE_LIMITS = [10**power for power in range(3, 8)]
 
 
 def write_card(folder: Path, manifest: Manifest, cohort: Cohort) -> list[Path]:
     """Write the card, its picture, and the atlas's credits."""
+    credits = cohort.recipe.atlas.credits or "The atlas names no credits.\n"
     draw_preview(cohort, folder / PREVIEW)
     write(folder / CARD, render_card(manifest, cohort).encode())
-    write(
-        folder / NOTICE, (cohort.recipe.atlas.credits or "The atlas names no credits.\n").encode()
-    )
+    write(folder / NOTICE, credits.encode())
     return [folder / name for name in (CARD, PREVIEW, NOTICE)]
 
 
@@ -45,9 +46,7 @@ def render_card(manifest: Manifest, cohort: Cohort) -> str:
     data = DatasetCardData(
         license="cc-by-sa-3.0" if bundled else "other",
         pretty_name=f"SCAR {schema.name}",
-        size_categories=[
-            _SIZES[min(max(len(str(sum(manifest.splits.values()))) - 3, 0), len(_SIZES) - 1)]
-        ],
+        size_categories=[_SIZES[bisect(_SIZE_LIMITS, sum(manifest.splits.values()))]],
         task_categories=["image-segmentation"],
         tags=["causality", "counterfactuals", "medical", "mri", "synthetic"],
         **_configs(manifest),
@@ -65,6 +64,7 @@ def render_card(manifest: Manifest, cohort: Cohort) -> str:
         + ("  # set by do()" if name in manifest.do else "")
         for name, variable in recipe.model.items()
     )
+    shaping = (p for name, found in parents.items() if name not in recipe.model for p in found)
     card = DatasetCard.from_template(
         data,
         str(TEMPLATE),
@@ -77,11 +77,7 @@ def render_card(manifest: Manifest, cohort: Cohort) -> str:
         bundled=bundled,
         equations=markdown.block("\n".join(equations), "yaml"),
         parents={name: parents[name] for name in recipe.model if name in parents},
-        shaping=[
-            *dict.fromkeys(
-                p for name, found in parents.items() if name not in recipe.model for p in found
-            )
-        ],
+        shaping=list(dict.fromkeys(shaping)),
         spillover=spillover,
         latent=[cause["id"] for cause in dag["latent"]],
         accuracy=_accuracy(cohort),
@@ -92,12 +88,9 @@ def render_card(manifest: Manifest, cohort: Cohort) -> str:
 
 def card_for_hub(card: str, repo_id: str) -> str:
     """Point a card's snippets at its repository."""
-    card = re.sub(r'(?m)^path = "\./\w+".*$', lambda _: f"path = {json.dumps(repo_id)}", card)
-    return re.sub(
-        r'(?m)^source = "\./\w+".*$',
-        lambda _: f"source = {json.dumps(f'hf://datasets/{repo_id}')}",
-        card,
-    )
+    places = {"path": repo_id, "source": f"hf://datasets/{repo_id}"}
+    line = re.compile(r'(?m)^(path|source) = "\./\w+".*$')
+    return line.sub(lambda found: f"{found[1]} = {json.dumps(places[found[1]])}", card)
 
 
 def card_for_subset(card: str, manifest: Manifest) -> str:
@@ -110,45 +103,23 @@ def card_for_subset(card: str, manifest: Manifest) -> str:
 
 def _configs(manifest: Manifest) -> dict[str, Any]:
     """The digest in each description keeps `datasets` from serving another folder's cached rows."""
-    names = (
-        {"default": "parquet", "tabular": "tabular"}
-        if "parquet" in manifest.formats
-        else {"tabular": "tabular"}
-    )
-    return {
-        "configs": [
-            {
-                "config_name": name,
-                "default": name == next(iter(names)),
-                "data_files": [
-                    {"split": split, "path": f"{FOLDERS[form]}/{split}/*.parquet"}
-                    for split in manifest.splits
-                ],
-            }
-            for name, form in names.items()
-        ],
-        "dataset_info": [
-            {
-                "config_name": name,
-                "description": (
-                    f"Content digest {manifest.digest or 'unknown until it is generated'}"
-                ),
-                # `datasets` warns about a split without num_bytes, and takes 0 for unknown.
-                "splits": [
-                    {"name": split, "num_examples": size, "num_bytes": 0}
-                    for split, size in manifest.splits.items()
-                ],
-            }
-            for name in names
-        ],
-    }
+    forms = {"default": "parquet", "tabular": "tabular"}
+    forms = {name: form for name, form in forms.items() if form in manifest.formats}
+    description = f"Content digest {manifest.digest or 'unknown until it is generated'}"
+    default, configs, infos = next(iter(forms)), [], []
+    for name, form in forms.items():
+        files = [{"split": s, "path": f"{FOLDERS[form]}/{s}/*.parquet"} for s in manifest.splits]
+        # `datasets` warns about a split without num_bytes, and takes 0 for unknown.
+        sizes = [{"name": s, "num_examples": n, "num_bytes": 0} for s, n in manifest.splits.items()]
+        configs.append({"config_name": name, "default": name == default, "data_files": files})
+        infos.append({"config_name": name, "description": description, "splits": sizes})
+    return {"configs": configs, "dataset_info": infos}
 
 
 def _accuracy(cohort: Cohort) -> dict[str, float]:
     """The mean error, in percent, of each volume that has an equation, counted at 1 mm."""
-    fine = Cohort(
-        cohort.recipe, cohort.split, size=min(len(cohort), MEASURED_SUBJECTS), seed=cohort.seed
-    )
+    size = min(len(cohort), MEASURED_SUBJECTS)
+    fine = Cohort(cohort.recipe, cohort.split, size=size, seed=cohort.seed)
     errors: dict[str, list[float]] = {}
     for sample in map(fine.lazy, range(len(fine))):
         for name, counted in counted_volumes(sample).items():

@@ -31,16 +31,13 @@ class LocalFiles:
         return str(self.root)
 
     def manifest(self) -> Manifest:
-        if not (self.root / MANIFEST).is_file():
-            if (self.root / STAGING).exists():
-                raise StoreError(
-                    f"{self} is unfinished. Run the command that wrote it again to resume."
-                )
-            raise StoreError(f"{self} is not a generated dataset: it has no {MANIFEST}.")
-        with (self.root / MANIFEST).open("rb") as file:
-            return Manifest.from_bytes(
-                file.read(min((self.root / MANIFEST).stat().st_size, MAX_BYTES)), self
-            )
+        path = self.root / MANIFEST
+        if path.is_file():
+            with path.open("rb") as file:
+                return Manifest.from_bytes(file.read(min(path.stat().st_size, MAX_BYTES)), self)
+        if (self.root / STAGING).exists():
+            raise StoreError(f"{self} is unfinished. To resume, run what wrote it again.")
+        raise StoreError(f"{self} is not a generated dataset: it has no {MANIFEST}.")
 
     def read(self, path: str, size: int, start: int, stop: int) -> bytes:
         with self.local(path).open("rb") as file:
@@ -57,22 +54,13 @@ class LocalFiles:
     def verify(self, *, ignore: tuple[str, ...] = (), progress: bool = False) -> Manifest:
         """Check every file against the manifest, and that no other lies among the data."""
         manifest, problems = self.manifest(), []
-        for path, checksum in tqdm(
-            manifest.files.items(), "Verifying", unit="file", disable=not progress
-        ):
-            if path not in ignore and not checksum.matches(self.root / path):
-                problems.append(
-                    f"{path} is"
-                    f" {'changed or damaged' if (self.root / path).exists() else 'missing'}"
-                )
+        for path in tqdm(manifest.files, "Verifying", unit="file", disable=not progress):
+            if path not in ignore and not manifest.files[path].matches(self.root / path):
+                fault = "changed or damaged" if (self.root / path).exists() else "missing"
+                problems.append(f"{path} is {fault}")
         for unit in manifest.units:
-            extra = (
-                file.relative_to(self.root).as_posix()
-                for file in (self.root / unit).glob("*.parquet")
-            )
-            problems += [
-                f"{path} is not in the manifest" for path in extra if path not in manifest.files
-            ]
+            found = (f"{unit}/{file.name}" for file in (self.root / unit).glob("*.parquet"))
+            problems += [f"{p} is not in the manifest" for p in found if p not in manifest.files]
         if problems:
             more = f"; and {len(problems) - 10} more" if len(problems) > 10 else ""
             raise StoreError(f"In {self}, {'; '.join(problems[:10])}{more}.")
@@ -87,6 +75,6 @@ def open_files(source: str | Path) -> Files:
         raise StoreError(
             f"{source!r} should be hf://datasets/OWNER/NAME, optionally with @REVISION."
         )
-    from scar_datasets.store.hub import HubFiles
+    from scar_datasets.store.hub_files import HubFiles
 
     return HubFiles.pin(parts[1], parts[2])

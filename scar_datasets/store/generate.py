@@ -55,91 +55,28 @@ def generate(
         options: Those of `Cohort`. `size` is the size of each split.
     """
     folder = Path(output).expanduser().resolve()
-    cohorts = [
-        Cohort(source, name, **options)
-        for name in ([split] if split else open_source(source).splits)
-    ]
+    splits = [split] if split else open_source(source).splits
+    cohorts = [Cohort(source, name, **options) for name in splits]
     manifest = Manifest.describing(cohorts, parse_formats(formats))
     recipe = cohorts[0].recipe
     text = recipe.to_yaml(atlas="default" if recipe.atlas_source == "default" else ATLAS)
+    job = _job(manifest, text)
     if (folder / MANIFEST).exists():
-        files = LocalFiles(folder)
-        check_same(
-            folder,
-            _job(files.manifest(), files.local(RECIPE).read_text("utf-8")),
-            _job(manifest, text),
-        )
-        if not manifest.renderable:
-            raise StoreError(
-                f"{folder} is finished, and its callables may have been others. Choose another"
-                " folder."
-            )
-        return files.verify(progress=progress)
+        return _verify_finished(LocalFiles(folder), job, progress)
 
-    with staging(
-        folder, _job(manifest, text) | {"first subject": cohorts[0].lazy(0)["variables"]}
-    ) as stage:
+    with staging(folder, job | {"first subject": cohorts[0].lazy(0)["variables"]}) as stage:
         unpublish(folder, manifest.units)
-
-        def shards(cohort: Cohort) -> Iterator[Shard]:
-            count = -(-len(cohort) // manifest.shard_size)
-            return (
-                Shard(cohort, index, manifest.shard_size, manifest.formats, stage)
-                for index in range(count)
-            )
-
-        total = sum(manifest.splits.values())
-        receipts = {(path.parent.name, int(path.stem)) for path in stage.glob("receipts/*/*.json")}
-        by_split = {cohort.split: cohort for cohort in cohorts}
-        begun = [
-            Shard(by_split[name], index, manifest.shard_size, manifest.formats, stage)
-            for name, index in receipts
-        ]
-        done = {
-            (shard.cohort.split, shard.index): len(shard.subjects)
-            for shard in begun
-            if shard.is_done()
-        }
-        left = total - sum(done.values())
-        _check_space(cohorts[0], manifest.formats, left, stage, progress)
-        jobs = (
-            shard
-            for cohort in cohorts
-            for shard in shards(cohort)
-            if (cohort.split, shard.index) not in done
-        )
-        workers = min(workers or cpu_count(), max(left // manifest.shard_size, 1))
-        with tqdm(
-            desc="Generating",
-            total=total,
-            initial=total - left,
-            unit="subject",
-            disable=not progress,
-        ) as bar:
-            for count in run_all(Shard.write, jobs, workers, scheduler):
-                bar.update(count)
-
+        firsts = [Shard(c, 0, manifest.shard_size, manifest.formats, stage) for c in cohorts]
+        _write_shards(firsts, workers, scheduler, progress)
         write(stage / RECIPE, text.encode())
-        extras = [stage / RECIPE]
+        written = checksums(stage, [stage / RECIPE])
         if recipe.atlas_source != "default":
-            extras.append(Path(shutil.copyfile(recipe.atlas_source, stage / ATLAS)))
-        written: dict[str, Checksum] = {}
-        for cohort in cohorts:
-            if not all(map(Shard.is_present, shards(cohort))):
-                raise StoreError(
-                    f"Some shards are not in {folder}. Every worker must see it at that path."
-                )
-            written |= {
-                path: checksum
-                for shard in shards(cohort)
-                for path, checksum in shard.files().items()
-            }
-            extras += _write_tables(cohort, list(shards(cohort)), stage)
-        written |= checksums(stage, extras)
+            written |= checksums(stage, [shutil.copyfile(recipe.atlas_source, stage / ATLAS)])
+        for first in firsts:
+            written |= _finish_split(list(first.siblings()))
         manifest = replace(manifest, digest=digest_of(written), files=written)
-        manifest = replace(
-            manifest, files=written | checksums(stage, write_card(stage, manifest, cohorts[0]))
-        )
+        card = checksums(stage, write_card(stage, manifest, cohorts[0]))
+        manifest = replace(manifest, files=written | card)
         publish(folder, manifest)
     return manifest
 
@@ -155,16 +92,42 @@ def _job(manifest: Manifest, recipe: str) -> dict[str, Any]:
     }
 
 
-def _check_space(
-    cohort: Cohort, formats: Sequence[str], subjects: int, stage: Path, say: bool
-) -> None:
-    """Measure one subject's files, and refuse a job that the disk cannot hold."""
-    with tempfile.TemporaryDirectory(dir=stage) as scratch:
-        Shard(cohort, 0, 1, formats, Path(scratch)).write()
-        needed = subjects * sum(
-            path.stat().st_size for path in Path(scratch).rglob("*") if path.is_file()
+def _verify_finished(files: LocalFiles, job: dict[str, Any], progress: bool) -> Manifest:
+    check_same(files.root, _job(files.manifest(), files.local(RECIPE).read_text("utf-8")), job)
+    if not job["renderable"]:
+        raise StoreError(
+            f"{files} is finished, and its callables may have been others. Choose another folder."
         )
-    free = shutil.disk_usage(stage).free
+    return files.verify(progress=progress)
+
+
+def _write_shards(
+    firsts: Sequence[Shard], workers: int | None, scheduler: str | None, progress: bool
+) -> None:
+    """Write what is not yet done of the splits whose first shards are given."""
+    done = {
+        (shard.cohort.split, shard.index): len(shard.subjects)
+        for first in firsts
+        for shard in first.finished_siblings()
+    }
+    total, before = sum(len(first.cohort) for first in firsts), sum(done.values())
+    _check_space(firsts[0], total - before, progress)
+    shards = chain.from_iterable(map(Shard.siblings, firsts))
+    jobs = (shard for shard in shards if (shard.cohort.split, shard.index) not in done)
+    workers = min(workers or cpu_count(), max((total - before) // firsts[0].size, 1))
+    with tqdm(
+        None, "Generating", total, initial=before, unit="subject", disable=not progress
+    ) as bar:
+        for count in run_all(Shard.write, jobs, workers, scheduler):
+            bar.update(count)
+
+
+def _check_space(first: Shard, subjects: int, say: bool) -> None:
+    """Measure one subject's files, and refuse a job that the disk cannot hold."""
+    with tempfile.TemporaryDirectory(dir=first.stage) as scratch:
+        replace(first, size=1, stage=Path(scratch)).write()
+        each = sum(path.stat().st_size for path in Path(scratch).rglob("*") if path.is_file())
+    needed, free = subjects * each, shutil.disk_usage(first.stage).free
     message = f"{subjects} subjects need about {_bytes(needed)} of disk; {_bytes(free)} is free."
     if needed > free:
         raise StoreError(
@@ -178,7 +141,12 @@ def _bytes(count: int) -> str:
     return tqdm.format_sizeof(count, "B")
 
 
-def _write_tables(cohort: Cohort, shards: Sequence[Shard], stage: Path) -> list[Path]:
+def _finish_split(shards: Sequence[Shard]) -> dict[str, Checksum]:
+    """Write a split's tables from its shards' receipts, and list all of its files."""
+    cohort, stage = shards[0].cohort, shards[0].stage
+    if not all(map(Shard.is_present, shards)):
+        raise StoreError(f"Some shards are not in {stage.parent}. Every worker must see that path.")
+
     def rows() -> Iterator[dict[str, Any]]:
         return chain.from_iterable(map(Shard.rows, shards))
 
@@ -188,7 +156,7 @@ def _write_tables(cohort: Cohort, shards: Sequence[Shard], stage: Path) -> list[
         paths.append(stage / "tabular" / cohort.split / parquet_format.file_name(len(paths)))
         parquet_format.write_table(paths[-1], cohort.schema, part)
     if "nifti" in shards[0].formats:
-        paths += nifti_format.write_descriptions(
-            stage / "nifti" / cohort.split, cohort.schema, rows()
-        )
-    return paths
+        folder = stage / "nifti" / cohort.split
+        paths += nifti_format.write_descriptions(folder, cohort.schema, rows())
+    files = {path: checksum for shard in shards for path, checksum in shard.files().items()}
+    return files | checksums(stage, paths)

@@ -8,8 +8,9 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from scar_datasets.checks import check_format_version, one_of
 from scar_datasets.cohort import Cohort
-from scar_datasets.errors import StoreError, suggest
+from scar_datasets.errors import StoreError
 from scar_datasets.files import sha256
 from scar_datasets.render.scene import RENDER_VERSION
 from scar_datasets.sample import Schema
@@ -76,18 +77,14 @@ class Manifest:
     def to_bytes(self) -> bytes:
         content = {"format_version": FORMAT_VERSION, **asdict(self)}
         content["files"] = {path: self.files[path]._asdict() for path in sorted(self.files)}
-        return json.dumps(
-            content | {"checksum": digest_of(content)}, separators=(",", ":")
-        ).encode()
+        content["checksum"] = digest_of(content)
+        return json.dumps(content, separators=(",", ":")).encode()
 
     @classmethod
     def from_bytes(cls, data: bytes, where: object) -> "Manifest":
         try:
             content = json.loads(data)
-            if content["format_version"] != FORMAT_VERSION:
-                raise ValueError(
-                    f"its format {content['format_version']} needs a newer scar-datasets"
-                )
+            check_format_version(content["format_version"], FORMAT_VERSION)
             for path in content["files"]:
                 if not _SAFE_PATH.fullmatch(path):
                     raise ValueError(f"it lists the path {path!r}, which may leave the folder")
@@ -110,9 +107,8 @@ class Manifest:
             formats=[name for name in self.formats if name in formats],
         )
         units = set(part.units)
-        return replace(
-            part, files={p: c for p, c in self.files.items() if "/" not in p or unit_of(p) in units}
-        )
+        files = {p: c for p, c in self.files.items() if "/" not in p or unit_of(p) in units}
+        return replace(part, files=files)
 
     def with_file(self, path: str, content: bytes) -> "Manifest":
         return replace(self, files=self.files | {path: Checksum.of(content)})
@@ -126,11 +122,7 @@ class Manifest:
 def parse_formats(formats: str | Sequence[str]) -> list[str]:
     """Check the names of formats, which may be one string with commas, and add `tabular`."""
     names = formats.replace(",", " ").split() if isinstance(formats, str) else formats
-    wanted = {"tabular", *(name.lower() for name in names)}
-    for name in wanted - FOLDERS.keys():
-        raise StoreError(
-            f"There is no format {name!r}, only {', '.join(FOLDERS)}.{suggest(name, FOLDERS)}"
-        )
+    wanted = {"tabular", *(one_of("format", name, FOLDERS, StoreError) for name in names)}
     return [name for name in FOLDERS if name in wanted]
 
 

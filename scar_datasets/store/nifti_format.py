@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -31,15 +32,12 @@ class NiftiWriter:
         self._written: list[Path] = []
 
     def add(self, sample: Sample) -> None:
-        name = participant(sample["id"])
+        name, affine = participant(sample["id"]), sample["affine"]
+        stem = f"{name}/anat/{name}"
         for channel, image in zip(self._schema.channels, sample["image"], strict=True):
-            self._save(
-                f"{name}/anat/{name}_{_SUFFIXES[channel]}", np.float32(image), sample["affine"]
-            )
+            self._save(f"{stem}_{_SUFFIXES[channel]}", np.float32(image), affine)
         for key in _MAPS.keys() & sample.keys():
-            self._save(
-                f"{_DERIVED}/{name}/anat/{name}_{_MAPS[key]}", sample[key][0], sample["affine"]
-            )
+            self._save(f"{_DERIVED}/{stem}_{_MAPS[key]}", sample[key][0], affine)
 
     def finish(self) -> list[Path]:
         return self._written
@@ -57,37 +55,32 @@ def write_descriptions(
     folder: Path, schema: Schema, rows: Iterable[Mapping[str, Any]]
 ) -> list[Path]:
     """Write the files that describe a BIDS dataset, with variables and volumes as participants."""
+    participants = ([participant(subject), *cells] for subject, *cells in map(schema.row, rows))
+
+    regions = [(label, name) for name, label in schema.regions.items()]
+    texts = {
+        "dataset_description.json": _description(schema, "raw"),
+        "participants.tsv": _tsv(["participant_id", *schema.columns[1:]], participants),
+        f"{_DERIVED}/dataset_description.json": _description(schema, "derivative"),
+        f"{_DERIVED}/dseg.tsv": _tsv(["index", "name"], regions),
+    }
+    if schema.has_tumor:
+        parts = enumerate(["necrotic", "edema", "enhancing"], 1)
+        texts[f"{_DERIVED}/desc-tumor_dseg.tsv"] = _tsv(["index", "name"], parts)
+    for name, text in texts.items():
+        write(folder / name, text.encode())
+    return [folder / name for name in texts]
+
+
+def _description(schema: Schema, kind: str) -> str:
     about = {
         "Name": schema.name,
         "BIDSVersion": "1.9.0",
         "GeneratedBy": [{"Name": "scar-datasets", "Version": __version__}],
+        "DatasetType": kind,
     }
-    texts = {
-        "dataset_description.json": json.dumps(about | {"DatasetType": "raw"}, indent=2),
-        f"{_DERIVED}/dataset_description.json": json.dumps(
-            about | {"DatasetType": "derivative"}, indent=2
-        ),
-        f"{_DERIVED}/dseg.tsv": (
-            "index\tname\n" + "".join(f"{i}\t{name}\n" for name, i in schema.regions.items())
-        ),
-    }
-    if schema.has_tumor:
-        texts[f"{_DERIVED}/desc-tumor_dseg.tsv"] = (
-            "index\tname\n1\tnecrotic\n2\tedema\n3\tenhancing\n"
-        )
-    for name, text in texts.items():
-        write(folder / name, text.encode())
-    columns = list(dict.fromkeys([*schema.variables, *schema.regions]))
-    with (
-        atomic(folder / "participants.tsv") as scratch,
-        scratch.open("w", encoding="utf-8", newline="\n") as table,
-    ):
-        print("participant_id", *columns, sep="\t", file=table)
-        for row in rows:
-            print(
-                participant(row["id"]),
-                *map((row["variables"] | row["volumes"]).get, columns),
-                sep="\t",
-                file=table,
-            )
-    return [folder / name for name in [*texts, "participants.tsv"]]
+    return json.dumps(about, indent=2)
+
+
+def _tsv(header: list[str], rows: Iterable[Iterable[object]]) -> str:
+    return "".join("\t".join(map(str, row)) + "\n" for row in chain([header], rows))

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from scar_datasets.files import atomic
-from scar_datasets.sample import Sample, Schema
+from scar_datasets.sample import NUMBER_KEYS, Sample, Schema
 
 TABULAR_ROWS = 512
 """Rows in a file of the `tabular` config. Reading one subject fetches one such file."""
@@ -43,14 +43,7 @@ class ParquetWriter:
         self._writer = self._open.enter_context(writer)
 
     def add(self, sample: Sample) -> None:
-        columns = [
-            (
-                _nested(sample[field.name], field.type)
-                if isinstance(sample[field.name], np.ndarray)
-                else pa.array([sample[field.name]], field.type)
-            )
-            for field in self._schema
-        ]
+        columns = [_one_row(sample[field.name], field.type) for field in self._schema]
         self._writer.write_table(pa.table(columns, schema=self._schema))
 
     def finish(self) -> list[Path]:
@@ -67,9 +60,8 @@ def arrow_schema(schema: Schema, *, voxels: bool) -> pa.Schema:
 
 def write_table(path: Path, schema: Schema, rows: Sequence[Mapping[str, Any]]) -> None:
     """Write rows of the `tabular` config."""
-    table = pa.Table.from_pylist(
-        [{**row, "dag": schema.dag} for row in rows], arrow_schema(schema, voxels=False)
-    )
+    rows = [{**row, "dag": schema.dag} for row in rows]
+    table = pa.Table.from_pylist(rows, arrow_schema(schema, voxels=False))
     with atomic(path) as scratch:
         pq.write_table(
             table, scratch, compression="zstd", use_dictionary=["dag"], write_statistics=["id"]
@@ -77,28 +69,23 @@ def write_table(path: Path, schema: Schema, rows: Sequence[Mapping[str, Any]]) -
 
 
 def read_table(content: bytes) -> list[dict[str, Any]]:
-    return (
-        pq.ParquetFile(pa.BufferReader(content))
-        .read(["variables", "volumes", "baseline"], use_threads=False)
-        .to_pylist()
-    )
+    file = pq.ParquetFile(pa.BufferReader(content))
+    return file.read(NUMBER_KEYS, use_threads=False).to_pylist()
 
 
 def read_voxels(content: bytes, row: int, key: str, shape: tuple[int, ...]) -> np.ndarray:
-    values = (
-        pq.ParquetFile(pa.BufferReader(content))
-        .read_row_group(row, [key], use_threads=False)[key]
-        .chunk(0)
-    )
+    file = pq.ParquetFile(pa.BufferReader(content))
+    values = file.read_row_group(row, [key], use_threads=False)[key].chunk(0)
     values = getattr(values, "storage", values)
     return values.flatten(recursive=True).to_numpy().reshape(shape)
 
 
-def _nested(array: np.ndarray, kind: pa.ExtensionType) -> pa.Array:
-    """One array as one row of nested lists, built on its flat buffer."""
-    values = pa.array(array.ravel())
-    for side in array.shape[::-1]:
-        values = pa.ListArray.from_arrays(
-            np.arange(0, len(values) + 1, side, dtype=np.int32), values
-        )
+def _one_row(value: Any, kind: pa.DataType) -> pa.Array:
+    """An array becomes nested lists that are built on its flat buffer."""
+    if not isinstance(value, np.ndarray):
+        return pa.array([value], kind)
+    values = pa.array(value.ravel())
+    for side in value.shape[::-1]:
+        offsets = np.arange(0, len(values) + 1, side, dtype=np.int32)
+        values = pa.ListArray.from_arrays(offsets, values)
     return pa.ExtensionArray.from_storage(kind, values)

@@ -41,10 +41,8 @@ class StoredDataset:
     @cached_property
     def recipe(self) -> Recipe:
         """The recipe, if this installation renders the very brains that are stored."""
-        manifest, refusal = (
-            self.manifest,
-            f"New subjects or counterfactuals of {self.files} cannot be rendered",
-        )
+        manifest = self.manifest
+        refusal = f"New subjects or counterfactuals of {self.files} cannot be rendered"
         if not manifest.renderable:
             raise StoreError(f"{refusal}: its recipe has Python callables, which are not stored.")
         if manifest.render_version != RENDER_VERSION:

@@ -1,8 +1,8 @@
 """One job: render some subjects once, write them in every format, and leave a receipt."""
 
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -44,20 +44,21 @@ class Shard:
     def subjects(self) -> range:
         return range(len(self.cohort))[self.index * self.size : (self.index + 1) * self.size]
 
+    def siblings(self) -> Iterator["Shard"]:
+        """All shards of the split."""
+        return (replace(self, index=n) for n in range(-(-len(self.cohort) // self.size)))
+
+    def finished_siblings(self) -> Iterator["Shard"]:
+        """Those that an earlier run left whole."""
+        receipts = self._receipt.parent.glob("[0-9]*.json")
+        return filter(Shard.is_done, (replace(self, index=int(path.stem)) for path in receipts))
+
     def write(self) -> int:
         """Returns the number of subjects."""
         cohort, rows = self.cohort, []
-        writers = [
-            WRITERS[name](
-                self.stage / FOLDERS[name] / cohort.split,
-                cohort.schema,
-                len(cohort),
-                self.size,
-                self.index,
-            )
-            for name in self.formats
-            if name in WRITERS
-        ]
+        place = cohort.schema, len(cohort), self.size, self.index
+        folders = {n: self.stage / FOLDERS[n] / cohort.split for n in self.formats if n in WRITERS}
+        writers = [WRITERS[name](folder, *place) for name, folder in folders.items()]
         for lazy in map(cohort.lazy, self.subjects):
             rows.append({key: lazy[key] for key in ("id", *NUMBER_KEYS)})
             if writers:
@@ -73,17 +74,13 @@ class Shard:
 
     def is_done(self) -> bool:
         try:
-            return all(
-                checksum.matches(self.stage / path) for path, checksum in self.files().items()
-            )
+            return all(entry.matches(self.stage / path) for path, entry in self.files().items())
         except (FileNotFoundError, json.JSONDecodeError):
             return False
 
     def files(self) -> dict[str, Checksum]:
-        return {
-            path: Checksum(*entry)
-            for path, entry in json.loads(self._receipt.read_bytes())["files"].items()
-        }
+        listed = json.loads(self._receipt.read_bytes())["files"]
+        return {path: Checksum(*entry) for path, entry in listed.items()}
 
     def rows(self) -> list[dict[str, Any]]:
         return json.loads(self._receipt.read_bytes())["rows"]
