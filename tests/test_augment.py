@@ -34,20 +34,11 @@ def discs(count, dimensions=2, seed=0):
         b * np.clip(r - np.linalg.norm(places * [1, 1 + 0.3 * s, 1][:dimensions], axis=-1), 0, 1)
         for r, b, s in zip(radius, light, side, strict=True)
     ]
-    columns = (
-        Column("kind", ("small", "large")),
-        Column("radius"),
-        Column("light"),
-        Column("side", ("0", "1")),
-    )
+    columns = Column("kind", ("small", "large")), Column("radius"), Column("light")
+    columns += (Column("side", ("0", "1")),)
     values = np.float32([kind, radius, light, side]).T.copy()
-    return ImageTable(
-        np.float16(images)[:, None],
-        np.arange(count),
-        values,
-        columns,
-        (("kind", "radius"), ("radius", "light")),
-    )
+    edges = ("kind", "radius"), ("radius", "light")
+    return ImageTable(np.float16(images)[:, None], np.arange(count), values, columns, edges)
 
 
 @pytest.fixture(scope="module")
@@ -84,15 +75,13 @@ def test_each_conditioning_behaves_as_the_paper_says(
     table, kind, reverse, parents_move, children_follow
 ):
     torch.manual_seed(0)
-    model = Generator(
-        table.shape, table.columns, [edge[:: -1 if reverse else 1] for edge in table.edges], kind
-    )
+    edges = [edge[::-1] if reverse else edge for edge in table.edges]
+    model = Generator(table.shape, table.columns, edges, kind)
     model.coding.fit(table.values)
     model.fit_conditioning(table.values)
     change = np.where(table.values[:, 0], -1.5, 1.5)
-    result = against_truth(
-        model, table, np.float32(table.values + change[:, None] * [0, 1, 0.1, 0]), "radius"
-    )
+    true = np.float32(table.values + change[:, None] * [0, 1, 0.1, 0])
+    result = against_truth(model, table, true, "radius")
     assert result["parents_moved"] > 0.4 if parents_move else result["parents_moved"] == 0
     assert (result["children_error"] < 0.3 * result["children_true_move"]) == children_follow
     _, drawn = model.sample(500, {"kind": "large"})
@@ -106,31 +95,26 @@ def test_discrete_abduction_draws_from_the_exact_posterior():
     factual = mechanism.predict(noise, context)
     abducted = mechanism.abduct(factual, context)
     assert torch.equal(mechanism.predict(abducted, context), factual)
-    joints = [
-        torch.bincount((3 * factual + mechanism.predict(u, context + 2)).long(), minlength=9)
-        / 30000
-        for u in (noise, abducted)
-    ]
-    assert torch.allclose(*joints, atol=0.012)
+
+    def joint(u):
+        pairs = 3 * factual + mechanism.predict(u, context + 2)
+        return torch.bincount(pairs.long(), minlength=9) / len(pairs)
+
+    assert torch.allclose(joint(noise), joint(abducted), atol=0.012)
 
 
 @pytest.mark.parametrize("dimensions", [2, 3])
 def test_it_learns_to_edit_from_partial_labels(dimensions, tmp_path):
     data = discs(200, dimensions)
-    hidden = replace(
-        data, values=np.where(np.arange(200)[:, None] < 60, data.values, np.float32("nan"))
-    )
+    hidden = replace(data, values=data.values.copy())
+    hidden.values[60:] = np.nan
     train(hidden, tmp_path, training.Plan(200, 5e-3), batch_size=16)
-    model, (images, values) = (
-        Generator.load(tmp_path),
-        data.batch(np.flatnonzero(data.values[:, 0] == 0)),
-    )
+    model, (images, values) = Generator.load(tmp_path), data.batch(data.values[:, 0] == 0)
     larger, new = model.counterfactual(images, values * torch.nan, {"kind": "large"})
     assert (new[:, 1] - values[:, 1]).mean() > 0.8
     assert larger.sum() > 1.4 * images.sum()
-    assert torch.allclose(
-        model.counterfactual(images, values, {"kind": "small"})[0], images, atol=1e-5
-    )
+    same, _ = model.counterfactual(images, values, {"kind": "small"})
+    assert torch.allclose(same, images, atol=1e-5)
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(table, tmp_path, monkeypatch):
@@ -152,9 +136,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(table, tmp_path, monkeyp
 
 def test_a_run_that_diverges_writes_no_model(table, tmp_path):
     with pytest.raises(scar.ScarError, match="diverged"):
-        train(
-            replace(table, store=table.store * np.float16("nan")), tmp_path, training.Plan(3, 1e-3)
-        )
+        train(replace(table, store=table.store * np.nan), tmp_path, training.Plan(3, 1e-3))
     assert not list(tmp_path.glob("*.safetensors"))
 
 
@@ -162,12 +144,8 @@ def test_the_shipped_generator_moves_the_ventricles_as_the_truth_does():
     def larger(variables):
         return {name: 1.3 * ml for name, ml in variables.items() if "ventricle" in name}
 
-    scores = score_counterfactuals(
-        Generator.load().edit,
-        scar.Cohort("dementia", "test", size=6, resolution=2),
-        larger,
-        view=DEMENTIA_SLICES,
-    )
+    cohort = scar.Cohort("dementia", "test", size=6, resolution=2)
+    scores = score_counterfactuals(Generator.load().edit, cohort, larger, view=DEMENTIA_SLICES)
     means = scores.groupby("model").mean()
     assert means.effectiveness["model"] > 0.7
     assert means.error["model"] < means.error["input"]
@@ -175,26 +153,18 @@ def test_the_shipped_generator_moves_the_ventricles_as_the_truth_does():
 
 def test_a_csv_is_read_with_words_gaps_and_whole_patients(table, folder):
     read = read_image_csv(folder / "data.csv", patient="Patient", shape=16)
-    assert [(c.name, len(c.categories)) for c in read.columns] == [
-        ("Kind", 2),
-        ("radius", 0),
-        ("light", 0),
-        ("side", 2),
-    ]
+    kinds = {column.name: len(column.categories) for column in read.columns}
+    assert kinds == {"Kind": 2, "radius": 0, "light": 0, "side": 2}
     assert np.isnan(read.values[7]).tolist() == [True, False, True, False]
     np.testing.assert_allclose(read.store, table.store, atol=0.005)
+    options = {"patient": "patient", "variables": ["patient"], "shape": 16}
     splits = [
-        read_image_csv(
-            folder / "data.csv", s, patient="patient", variables=["patient"], shape=16
-        ).values[:, 0]
-        for s in ("train", "validation", "test")
+        read_image_csv(folder / "data.csv", s, **options) for s in ("train", "validation", "test")
     ]
-    assert sum(len(set(split)) for split in splits) == 200
+    assert sum(len(set(split.values[:, 0])) for split in splits) == 200
     assert 240 < len(splits[0]) < 320
-    assert read_edges(folder / "graph.txt", ["Kind", "radius", "light"]) == (
-        ("Kind", "radius"),
-        ("radius", "light"),
-    )
+    edges = read_edges(folder / "graph.txt", ["Kind", "radius", "light"])
+    assert edges == (("Kind", "radius"), ("radius", "light"))
 
 
 @pytest.mark.parametrize(
@@ -213,73 +183,35 @@ def test_a_bad_row_is_named(folder, row, message):
 
 def test_bias_and_its_inverse(table):
     biased = table.take(resample_to_bias(table, "kind", "side", 0.9, 160, np.random.default_rng(0)))
-    assert pd.crosstab(biased.values[:, 0], biased.values[:, 3]).to_numpy().tolist() == [
-        [8, 72],
-        [72, 8],
-    ]
-    assert pd.crosstab(
-        inverse_targets(biased, "kind", "side").numpy(), biased.values[:, 3]
-    ).to_numpy().tolist() == [[72, 8], [8, 72]]
+
+    def counts(kinds):
+        return pd.crosstab(kinds, biased.values[:, 3]).to_numpy().tolist()
+
+    assert counts(biased.values[:, 0]) == [[8, 72], [72, 8]]
+    assert counts(inverse_targets(biased, "kind", "side").numpy()) == [[72, 8], [8, 72]]
 
 
 def test_distances_between_sets():
     a, b = np.random.default_rng(0).normal(size=(2, 800, 3))
     assert measures.frechet_distance(2 * a + 1, b) == pytest.approx(6, rel=0.15)
-    assert (
-        abs(measures.maximum_mean_discrepancy(a, b))
-        < 0.005
-        < measures.maximum_mean_discrepancy(a + 0.5, b)
-    )
-    assert all(
-        x < 0.7 * y
-        for x, y in zip(*(measures.diversity(s, b).values() for s in (a / 9, a)), strict=True)
-    )
+    alike, apart = (measures.maximum_mean_discrepancy(a + shift, b) for shift in (0, 0.5))
+    assert abs(alike) < 0.005 < apart
+    narrow, wide = measures.diversity(a / 9, b), measures.diversity(a, b)
+    assert all(narrow[name] < 0.7 * wide[name] for name in wide)
 
 
-def test_the_commands_on_a_users_own_data(folder, cli, tmp_path):
-    data, common = folder / "data.csv", ["--patient", "patient"]
-    assert "--graph" in cli("augment", "train", data, "-o", tmp_path / "model", ok=False)
-    cli(
-        "augment",
-        "train",
-        data,
-        "-o",
-        tmp_path / "model",
-        "--graph",
-        folder / "graph.txt",
-        "--side",
-        16,
-        "--steps",
-        150,
-        *common,
-    )
-    cli(
-        "augment",
-        "generate",
-        data,
-        "-o",
-        tmp_path / "new",
-        "--model",
-        tmp_path / "model",
-        "--balance",
-        "Kind,side",
-        *common,
-    )
-    balanced = read_image_csv(tmp_path / "new/balanced.csv", shape=16)
+def test_the_commands_on_a_users_own_data(folder, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data = f"{folder}/data.csv --patient patient"
+    assert "--graph" in cli("augment train", data, "-o model", ok=False)
+    cli("augment train", data, f"-o model --graph {folder}/graph.txt --side 16 --steps 150")
+    generate = f"augment generate {data} -o new --model model --balance kind,side"
+    cli(generate)
+    assert "not empty" in cli(generate, ok=False)
+    balanced = read_image_csv("new/balanced.csv", shape=16)
     assert pd.crosstab(balanced.values[:, 0], balanced.values[:, 3]).nunique().tolist() == [1, 1]
-    cli(
-        "augment",
-        "evaluate",
-        data,
-        "-o",
-        tmp_path / "read",
-        "--model",
-        tmp_path / "model",
-        "--steps",
-        100,
-        *common,
-    )
-    errors = pd.read_csv(tmp_path / "read/readings.csv").set_index(["do", "images"]).own_error
+    cli("augment evaluate", data, "-o read --model model --steps 100")
+    errors = pd.read_csv("read/readings.csv").set_index(["do", "images"]).own_error
     assert errors["radius", "counterfactual"] < 0.7 * errors["radius", "unedited"]
 
 
@@ -292,15 +224,13 @@ def test_a_study_runs_and_resumes(cli, tmp_path, monkeypatch):
         "source: scar/dementia\ntarget: disease\nattribute: sex\nage: age\nresolution: 8\nbiases:"
         f" 0.8\nconditionings: [causal, deterministic]\n{settings}"
     )
-    cli("augment", "study", tmp_path / "study.yaml", "-o", tmp_path / "out")
+    cli("augment study", tmp_path / "study.yaml", "-o", tmp_path / "out")
     report = (tmp_path / "out/report.json").read_text()
     rows = json.loads(report)["classification"]
     assert [row["method"] for row in rows][:3] == ["none", "reweighting", "plain augmentation"]
     assert (len(rows), rows[-1]["method"]) == (8, "true counterfactuals")
     monkeypatch.setattr("scar_models.augment.study.fit_predictor", None)
-    cli("augment", "study", tmp_path / "study.yaml", "-o", tmp_path / "out")
+    cli("augment study", tmp_path / "study.yaml", "-o", tmp_path / "out")
     assert (tmp_path / "out/report.json").read_text() == report
-    assert "other data" in cli(
-        "augment", "study", "paper", "--quick", "-o", tmp_path / "out", ok=False
-    )
+    assert "other data" in cli("augment study paper --quick -o", tmp_path / "out", ok=False)
     assert len(Study.load("paper").labels) == 5

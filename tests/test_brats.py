@@ -20,9 +20,8 @@ def clean(sample, tmp_path_factory):
 
 
 def test_a_case_is_read_at_1_mm_in_its_true_place(sample, clean):
-    assert np.bincount(clean["tumor"].ravel())[1:] == pytest.approx(
-        27 * np.bincount(sample["tumor"].ravel())[1:], rel=0.02
-    )
+    fine, coarse = (np.bincount(s["tumor"].ravel())[1:] for s in (clean, sample))
+    assert fine == pytest.approx(27 * coarse, rel=0.02)
     centres = [s["affine"] @ [*np.argwhere(s["tumor"][0]).mean(axis=0), 1] for s in (sample, clean)]
     np.testing.assert_allclose(*centres, atol=0.3)
 
@@ -38,9 +37,8 @@ def test_every_layout_and_orientation_gives_the_same_case(
     assert np.array_equal(case["image"], clean["image"])
     assert np.array_equal(case["tumor"], clean["tumor"])
     case.save(case["tumor"][0], tmp_path / "back.nii")
-    expected = nib.Nifti1Image(sample["tumor"][0], sample["affine"]).as_reoriented(
-        axcodes2ornt(orientation)
-    )
+    expected = nib.Nifti1Image(sample["tumor"][0], sample["affine"])
+    expected = expected.as_reoriented(axcodes2ornt(orientation))
     assert np.array_equal(nib.load(tmp_path / "back.nii").dataobj, expected.dataobj)
     assert np.array_equal(nib.load(tmp_path / "back.nii").affine, expected.affine)
 
@@ -71,9 +69,8 @@ def test_a_bad_case_is_refused(sample, part, change, message, tmp_path):
 
 
 def test_n4_flattens_a_bias_field(tmp_path):
-    biased = scar.Cohort("tumor", size=1, resolution=3, do={"scan.bias": 0.25, "tumor.volume": 0})[
-        0
-    ]
+    do = {"scan.bias": 0.25, "tumor.volume": 0}
+    biased = scar.Cohort("tumor", size=1, resolution=3, do=do)[0]
     write_case(biased, tmp_path).joinpath("case_t2.nii").unlink()
     plain, corrected = (BratsCases(tmp_path, n4=n4)[0]["image"][0] for n4 in (False, True))
     assert np.log(corrected[plain > 0.3]).std() < 0.8 * np.log(plain[plain > 0.3]).std()

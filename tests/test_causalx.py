@@ -29,9 +29,8 @@ def shipped():
 
 @pytest.fixture(scope="module")
 def sample():
-    return scar.Cohort("tumor", "test", size=1, do={"tumor.volume": 60, "tumor.enhancement": 0.8})[
-        0
-    ]
+    do = {"tumor.volume": 60, "tumor.enhancement": 0.8}
+    return scar.Cohort("tumor", "test", size=1, do=do)[0]
 
 
 @pytest.fixture(scope="module")
@@ -47,13 +46,8 @@ def patch(sample):
 def test_the_paper_preset_has_table_3s_levels():
     model = CausalXNet(PRESETS["paper"])
     latent, skips = model.backbone.encode(torch.zeros(1, 4, 16, 16, 16))
-    assert [tuple(x.shape[1:3]) for x in (*skips, latent)] == [
-        (32, 16),
-        (64, 8),
-        (128, 4),
-        (256, 2),
-        (320, 2),
-    ]
+    assert [x.shape[1] for x in (*skips, latent)] == [32, 64, 128, 256, 320]
+    assert [x.shape[2] for x in (*skips, latent)] == [16, 8, 4, 2, 2]
     assert model(torch.zeros(1, 4, 16, 16, 16)).logits.shape == (1, 4, 16, 16, 16)
 
 
@@ -78,10 +72,9 @@ def test_each_family_of_interventions_bears_on_the_output(shipped, patch):
     image, rim = patch["image"], patch["tumor"] == 3
     factual, noise = shipped(image).logits, shipped.abduct(image)
     for do in (ScaleModality("t1ce"), EditRegion("t1ce", rim, 0), ClampFeatures(rim)):
-        assert (factual - shipped(image, do).logits).abs().mean(1, keepdim=True)[rim].mean() > 0.1
-        assert (factual - shipped.counterfactual(image, noise, do)).abs().mean(1, keepdim=True)[
-            rim
-        ].mean() > 0.01
+        rerun, abducted = shipped(image, do).logits, shipped.counterfactual(image, noise, do)
+        assert (factual - rerun).abs().mean(1, keepdim=True)[rim].mean() > 0.1
+        assert (factual - abducted).abs().mean(1, keepdim=True)[rim].mean() > 0.01
 
 
 @torch.no_grad()
@@ -96,9 +89,8 @@ def test_nothing_of_a_removed_modality_survives(shipped, patch):
 def test_a_masked_edge_carries_nothing():
     scm, modalities = CausalXNet(TINY).scm, torch.randn(1, 4, 16, 16, 16, requires_grad=True)
     enhancing = scm.f_y(modalities, torch.randn(1, 80, 2, 2, 2))[:, 3].square().sum()
-    assert torch.autograd.grad(enhancing, modalities)[0].flatten(2).any(2).tolist() == [
-        [True, True, False, False]
-    ]
+    (gradient,) = torch.autograd.grad(enhancing, modalities)
+    assert gradient[0].flatten(1).any(1).tolist() == [True, True, False, False]
 
 
 def test_checkpointing_gives_the_same_gradients_and_all_terms_are_there(patch):
@@ -123,67 +115,29 @@ def test_it_learns_from_the_stream(tmp_path):
 def test_it_fine_tunes_on_brats_folders_under_torchrun(tmp_path):
     for n, sample in enumerate(scar.Cohort("tumor", size=3, resolution=4)):
         write_case(sample, tmp_path / "cases" / str(n))
-    options = [
-        "--init",
-        "shipped",
-        "--patch",
-        "48",
-        "--steps",
-        "2",
-        "--workers",
-        "0",
-        "--precision",
-        "bf16",
-    ]
-    command = [
-        "-m",
-        "scar_datasets.cli",
-        "causalx",
-        "train",
-        tmp_path / "cases",
-        "-o",
-        tmp_path / "run",
-        *options,
-    ]
-    subprocess.run([*torchrun(), *command], check=True, timeout=300, env=LOOPBACK)
-    change = (
-        (
-            CausalXNet.load(tmp_path / "run").backbone.head.weight
-            - CausalXNet.load().backbone.head.weight
-        )
-        .abs()
-        .max()
-    )
-    assert 0 < change < 0.02
+    options = "--init shipped --patch 48 --steps 2 --workers 0 --precision bf16"
+    command = f"-m scar_datasets.cli causalx train {tmp_path}/cases -o {tmp_path}/run {options}"
+    subprocess.run([*torchrun(), *command.split()], check=True, timeout=300, env=LOOPBACK)
+    before, after = (CausalXNet.load(path).backbone.head for path in (None, tmp_path / "run"))
+    assert 0 < (after.weight - before.weight).abs().max() < 0.02
 
 
 def test_segment_and_explain_work_straight_away(sample, cli, tmp_path):
     assert SHIPPED.stat().st_size < 5e6
     case = write_case(sample, tmp_path / "case", orientation="PIL")
-    cli("causalx", "segment", case, "-o", tmp_path / "out")
+    cli("causalx segment", case, "-o", tmp_path / "out")
     found, true = nib.load(tmp_path / "out/labels.nii.gz"), nib.load(case / "case_seg.nii")
     assert np.array_equal(found.affine, true.affine)
-    assert (
-        min(measures.dices(np.asarray(found.dataobj), np.minimum(true.dataobj, 3)).values()) > 0.8
-    )
+    dices = measures.dices(np.asarray(found.dataobj), np.minimum(true.dataobj, 3))
+    assert min(dices.values()) > 0.8
 
     (case / "case_t2.nii").unlink()
     assert "no t2" in cli(
-        "causalx",
-        "explain",
-        case,
-        "-o",
-        tmp_path / "why",
-        "--do",
-        "t1ce=0",
-        "--roi",
-        case / "case_seg.nii",
+        "causalx explain", case, "-o", tmp_path / "why", "--do t1ce=0 --roi", case / "case_seg.nii"
     )
     effect = nib.load(tmp_path / "why/t1ce_to_0/effect_enhancing.nii.gz").get_fdata()
     assert effect[np.asarray(true.dataobj) == 4].mean() > 0.3
-    assert "--roi" in cli(
-        "causalx", "explain", case, "-o", tmp_path, "--do", "features=0", ok=False
-    )
+    assert "--roi" in cli("causalx explain", case, "-o", tmp_path, "--do features=0", ok=False)
 
 
 def test_evaluation_gives_every_table(shipped, monkeypatch):
@@ -192,39 +146,31 @@ def test_evaluation_gives_every_table(shipped, monkeypatch):
     tables = evaluate({"model": shipped}, cohort, stress=1)
     assert tables["overlap"].dice.min() > 0.7
     assert len(tables["robustness"]) == 9
-    assert (
-        tables["explanations"].set_index("method").average_precision["effect of do(T1CE = 0)"] > 0.5
-    )
-    assert {
+    precisions = tables["explanations"].set_index("method").average_precision
+    assert precisions["effect of do(T1CE = 0)"] > 0.5
+    assert set(tables) >= {
         "intervals",
         "size_strata",
         "calibration",
         "decision_curve",
         "error_audit",
-    } <= tables.keys()
+    }
 
 
 def test_measures_on_worked_cases():
     cube, empty = np.pad(np.ones((10, 10, 10), bool), 5), np.zeros((20, 20, 20), bool)
-    scores = measures.overlap(np.roll(cube, 2, 0), cube)
-    assert (
-        scores["dice"],
-        scores["hd95"],
-        scores["boundary_f1_2mm"],
-        scores["volume_error_ml"],
-    ) == (0.8, 2, 1, 0)
-    assert [
-        measures.overlap(empty, true)[name] for true in (empty, cube) for name in ("dice", "hd95")
-    ] == [1, 0, 0, 373.13]
+
+    def scores(found, true, *names):
+        return [measures.overlap(found, true)[name] for name in ("dice", "hd95", *names)]
+
+    assert scores(np.roll(cube, 2, 0), cube, "boundary_f1_2mm", "volume_error_ml") == [0.8, 2, 1, 0]
+    assert scores(empty, empty, "boundary_f1_1mm") == [1, 0, 1]
+    assert scores(empty, cube, "boundary_f1_1mm") == [0, 373.13, 0]
     chances = np.float32([[0, 0.75, 0.25, 0]] * 4).T.reshape(4, 4, 1, 1)
     calibration = measures.calibration(Prediction(chances), np.uint8([1, 1, 2, 2]).reshape(4, 1, 1))
     assert (calibration["ece"], calibration["brier"]) == pytest.approx((0.25, 0.625))
-    assert (
-        measures.net_benefits(np.array([0.9, 0.9, 0.9, 0.1]), np.array([True, True, False, True]))[
-            4
-        ]
-        == 0.25
-    )
+    curve = measures.net_benefits(np.array([0.9, 0.9, 0.9, 0.1]), np.array([1, 1, 0, 1], bool))
+    assert curve[measures.THRESHOLDS.index(0.5)] == 0.25
 
 
 def test_an_empty_image_and_a_damaged_checkpoint_are_refused(shipped, tmp_path):

@@ -1,10 +1,13 @@
 import json
 import math
+from pathlib import Path
 
+import ges
 import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import cohort_of
 
 import scar_datasets as scar
 from scar_models import inputs
@@ -19,9 +22,8 @@ VENTRICLE = "left_lateral_ventricle"
 def simulate(edges, names="abcd", size=1500):
     rng, table = np.random.default_rng(0), {}
     for name in names:
-        table[name] = rng.uniform(-1.7, 1.7, size) + sum(
-            1.2 * table[a] for a, b in edges if b == name
-        )
+        causes = sum(1.2 * table[cause] for cause, effect in edges if effect == name)
+        table[name] = rng.uniform(-1.7, 1.7, size) + causes
     return pd.DataFrame(table)[list(reversed(names))]
 
 
@@ -67,6 +69,16 @@ def test_no_forbidden_edge_survives_and_constants_have_no_edges(method, forbidde
     assert not any(weights.loc[a, b] for a, b in forbidden)
     assert {"bc", "cb"} & edges_of(weights)
     assert not weights["e"].any()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_our_forward_search_ends_where_the_librarys_does(seed):
+    rng = np.random.default_rng(seed)
+    weights = np.triu(rng.uniform(-1.5, 1.5, (8, 8)) * (rng.random((8, 8)) < 0.2 + seed / 24), 1)
+    data = rng.normal(size=(300, 8)) @ np.linalg.inv(np.eye(8) - weights)
+    expected, _ = ges.fit_bic(data, phases=["forward", "backward"])
+    assert expected.any()
+    assert np.array_equal(discover(pd.DataFrame(data), "ges", bootstraps=0), expected)
 
 
 def test_a_library_that_ignores_the_prior_is_caught(monkeypatch):
@@ -115,20 +127,14 @@ def test_real_effects_are_excused_and_nothing_else(chain, table):
 def test_the_prior_is_not_applied_where_the_truth_contradicts_it():
     cohort = scar.Cohort("mediator", size=30)
     result = benchmark(cohort, ["empty"])
-    assert (result.about["forbidden_edges"], result.truth.columns) == (
-        0,
-        ["A", "left_hippocampus", "Y"],
-    )
+    assert result.about["forbidden_edges"] == 0
+    assert result.truth.columns == ["A", "left_hippocampus", "Y"]
 
 
 def test_a_path_through_a_hidden_variable_is_an_edge():
-    cohort = scar.Cohort(
-        scar.Recipe(variables={"A": "normal()", "H": "A", "B": "H", "C": "H"}, hidden=["H"]), size=1
-    )
-    assert Truth(cohort.dag, ["A", "B", "C"], cohort.schema.regions).edges == [
-        ("A", "B"),
-        ("A", "C"),
-    ]
+    cohort = cohort_of({"A": "normal()", "H": "A", "B": "H", "C": "H"}, hidden=["H"])
+    truth = Truth(cohort.dag, ["A", "B", "C"], cohort.schema.regions)
+    assert truth.edges == [("A", "B"), ("A", "C")]
 
 
 def test_synthsegs_volumes_are_read(chain, table, tmp_path):
@@ -155,38 +161,18 @@ def test_synthsegs_volumes_are_read(chain, table, tmp_path):
 )
 def test_graph_files(text, tmp_path):
     (tmp_path / "g.csv").write_text(text)
-    assert inputs.read_graph(tmp_path / "g.csv", ["B_c", "A"]).to_numpy().tolist() == [
-        [0, 0],
-        [1, 0],
-    ]
+    graph = inputs.read_graph(tmp_path / "g.csv", ["B_c", "A"])
+    assert graph.to_numpy().tolist() == [[0, 0], [1, 0]]
 
 
-def test_the_command_scores_a_users_function_and_graph(cli, stored, tmp_path):
-    (tmp_path / "my_method.py").write_text(
-        "def correlation(table):\n    return table.corr().fillna(0)\n"
-    )
-    (tmp_path / "guess.csv").write_text("source,target\nA,Left-Lateral-Ventricle\n")
-    methods = f"ges,{tmp_path}/my_method.py:correlation"
-    cli(
-        "discover",
-        stored,
-        "-o",
-        tmp_path / "out",
-        "--methods",
-        methods,
-        "--adjacency",
-        tmp_path / "guess.csv",
-        "--bootstraps",
-        2,
-        "--workers",
-        1,
-    )
-    scores = json.loads((tmp_path / "out/report.json").read_text())["scores"]
+def test_the_command_scores_a_users_function_and_graph(cli, stored, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("my_method.py").write_text("def correlation(table):\n    return table.corr().fillna(0)\n")
+    Path("guess.csv").write_text("source,target\nA,Left-Lateral-Ventricle\n")
+    methods = "--methods ges,my_method.py:correlation --adjacency guess.csv"
+    cli("discover", stored, methods, "--bootstraps 2 --workers 1 -o out")
+    scores = json.loads(Path("out/report.json").read_text())["scores"]
     assert [row["data"] for row in scores] == ["standardised", "raw"] * 2 + ["given"]
     assert scores[-1]["shd"] == 0
-    assert {"matrices.png", "regions.png", "scores.csv"} <= {
-        path.name for path in (tmp_path / "out").iterdir()
-    }
-    assert "Did you mean 'ges'" in cli(
-        "discover", "chain", "-o", tmp_path, "--methods", "gess", ok=False
-    )
+    assert {"matrices.png", "regions.png", "scores.csv"} <= {p.name for p in Path("out").iterdir()}
+    assert "Did you mean 'ges'" in cli("discover chain -o out --methods gess", ok=False)

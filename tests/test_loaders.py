@@ -37,11 +37,8 @@ def test_every_recipe_works_with_every_view_and_library(name):
         (Patches(8), (8, 8, 8)),
         (Slices("coronal"), (20, 20)),
     ):
-        assert next(iter(dataloader(cohort, batch_size=2, view=view)))["image"].shape == (
-            2,
-            channels,
-            *shape,
-        )
+        batch = next(iter(dataloader(cohort, batch_size=2, view=view)))
+        assert batch["image"].shape == (2, channels, *shape)
     assert np.array_equal(
         torchio.SubjectsDataset(cohort)[1]["image"].data, monai.Dataset(cohort)[1]["image"]
     )
@@ -49,13 +46,8 @@ def test_every_recipe_works_with_every_view_and_library(name):
 
 def test_a_patch_is_that_part_of_the_volume_from_any_source(stored):
     for source in (scar.Cohort("chain", size=2, resolution=4), scar.Cohort(stored, size=2)):
-        batch = next(
-            iter(
-                dataloader(
-                    source, view=Patches((8, 10, 6), centre="Left-Hippocampus", per_subject=3)
-                )
-            )
-        )
+        view = Patches((8, 10, 6), centre="Left-Hippocampus", per_subject=3)
+        batch = next(iter(dataloader(source, view=view)))
         whole = source[int(batch["id"][0])]
         assert (batch["labels"][:, 0, 4, 5, 3] == 17).all()
         for image, affine in zip(batch["image"], batch["affine"], strict=True):
@@ -76,9 +68,8 @@ def test_slices_and_patches_render_little_else(chain, monkeypatch):
 
 
 def test_the_dementia_view_cuts_the_ventricles_and_the_hippocampi():
-    labels = next(iter(dataloader("dementia", size=4, batch_size=4, view=DEMENTIA_SLICES)))[
-        "labels"
-    ]
+    loader = dataloader("dementia", size=4, batch_size=4, view=DEMENTIA_SLICES)
+    labels = next(iter(loader))["labels"]
     assert labels.shape == (4, 2, 160, 224)
     assert ((labels[:, 0] == 43).sum((1, 2)) > 150).all()
     assert ((labels[:, 1] == 53).sum((1, 2)) > 100).all()
@@ -90,10 +81,8 @@ def test_pairs_share_their_windows(coarse):
 
     batch = next(iter(dataloader(coarse, batch_size=3, view=Patches(8), pairs=flipped)))
     assert torch.equal(batch["factual"]["affine"], batch["counterfactual"]["affine"])
-    assert torch.allclose(
-        batch["factual"]["variables"]["A"] + batch["counterfactual"]["variables"]["A"],
-        torch.tensor(150.0).double(),
-    )
+    totals = batch["factual"]["variables"]["A"] + batch["counterfactual"]["variables"]["A"]
+    assert totals.tolist() == pytest.approx([150] * 3)
     with pytest.raises(scar.UnreachableError):
         dataloader(coarse, pairs={"left_putamen": "40 * baseline"})
 

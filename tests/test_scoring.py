@@ -23,12 +23,8 @@ def cohort():
 @pytest.mark.parametrize("view", [None, DEMENTIA_SLICES])
 def test_the_anchors_and_a_model_that_goes_half_way(cohort, view):
     def half(sample, do):
-        pair = (
-            cohort.lazy(sample["id"], values) for values in (do, {"A": sample["variables"]["A"]})
-        )
-        new, old = (
-            view.read(s, view.windows(cohort.schema))["image"] if view else s["image"] for s in pair
-        )
+        pair = (cohort.lazy(sample["id"], d) for d in (do, {"A": sample["variables"]["A"]}))
+        new, old = ((view.read(s, view.windows(s.schema)) if view else s)["image"] for s in pair)
         return sample["image"] + (new - old) / 2
 
     scores = summarise(score_counterfactuals(half, cohort, DO, view=view)).set_index("model")
@@ -48,22 +44,9 @@ def test_a_drifting_model_fails_composition_and_reversibility(cohort):
 def test_a_folder_of_outputs_in_any_orientation(cohort, tmp_path, cli):
     first, second = (cohort.counterfactual(n, DO) for n in range(2))
     np.save(tmp_path / "0.npy", first["image"])
-    command = [
-        "score",
-        "images",
-        "chain",
-        "--size",
-        2,
-        "--resolution",
-        4,
-        "--do",
-        "A=95",
-        "--predictions",
-        tmp_path,
-        "-o",
-        tmp_path / "out",
-    ]
-    assert "1.npy" in cli(*command, ok=False)
+    command = "score images chain --size 2 --resolution 4 --do A=95"
+    command += f" --predictions {tmp_path} -o {tmp_path}/out"
+    assert "1.npy" in cli(command, ok=False)
     path = tmp_path / "sub-00001_T1w.nii.gz"
     for voxels, affine, message in (
         (second["image"][0, 1:], second["affine"], "shape"),
@@ -72,40 +55,22 @@ def test_a_folder_of_outputs_in_any_orientation(cohort, tmp_path, cli):
         nib.Nifti1Image(voxels, affine).to_filename(path)
         with pytest.raises(scar.ScarError, match=f"{path.name}.*{message}"):
             score_counterfactuals(tmp_path, cohort, DO)
-    nib.Nifti1Image(second["image"][0], second["affine"]).as_reoriented(
-        axcodes2ornt("PIL")
-    ).to_filename(path)
-    cli(*command)
+    image = nib.Nifti1Image(second["image"][0], second["affine"])
+    image.as_reoriented(axcodes2ornt("PIL")).to_filename(path)
+    cli(command)
     assert json.loads((tmp_path / "out/report.json").read_text())["scores"][0]["error"] == 0
 
 
 def test_effects(tmp_path, cli):
     cohort = scar.Cohort("mediator", size=2)
     true = cohort.effects({"A": 85}, {"A": 65}).Y
-    pd.DataFrame({"ID": [1, 0], "y": [true[1] + 3, true[0] - 1]}).to_csv(
-        tmp_path / "e.csv", index=False
-    )
-    cli(
-        "score",
-        "effects",
-        "mediator",
-        "--size",
-        2,
-        "--do",
-        "A=85",
-        "--control",
-        "A=65",
-        "--estimates",
-        tmp_path / "e.csv",
-        "-o",
-        tmp_path,
-    )
-    assert pd.read_csv(tmp_path / "scores.csv").loc[0, ["error", "pehe"]].tolist() == pytest.approx(
-        [1, 5**0.5]
-    )
-    assert score_effects({"Y": 0}, cohort, {"A": 85}, {"A": 65}).error[0] == pytest.approx(
-        -true.mean()
-    )
+    (tmp_path / "e.csv").write_text(f"ID,y\n1,{true[1] + 3}\n0,{true[0] - 1}\n")
+    command = "score effects mediator --size 2 --do A=85 --control A=65"
+    cli(command, "--estimates", tmp_path / "e.csv", "-o", tmp_path)
+    scores = pd.read_csv(tmp_path / "scores.csv").iloc[0]
+    assert (scores.error, scores.pehe) == pytest.approx((1, 5**0.5))
+    average = score_effects({"Y": 0}, cohort, {"A": 85}, {"A": 65})
+    assert average.error[0] == pytest.approx(-true.mean())
 
 
 def test_the_audit_counts_labels_and_finds_the_slope(tmp_path):

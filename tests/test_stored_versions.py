@@ -15,9 +15,8 @@ from scar_models.causalx.network import CausalXNet
 
 FIXTURES = Path(__file__).with_name("fixtures")
 V1 = FIXTURES / "v1"
-fingerprint = runpy.run_path(Path(__file__).parents[1] / "scripts" / "pin_subjects.py")[
-    "fingerprint"
-]
+PINNER = Path(__file__).parents[1] / "scripts" / "pin_subjects.py"
+fingerprint = runpy.run_path(PINNER)["fingerprint"]
 
 
 @pytest.fixture(scope="module")
@@ -33,9 +32,8 @@ def test_the_pinned_subjects_are_unchanged(name):
         assert found["variables"] == pytest.approx(pinned["variables"], rel=1e-9)
         assert found["volumes"] == pytest.approx(pinned["volumes"], abs=0.0015)
         for key, total in pinned["voxels"].items():
-            assert found["voxels"][key] == pytest.approx(
-                total, abs=0.02 if "image" in key else 60
-            ), key
+            tolerance = 0.02 if "image" in key else 60
+            assert found["voxels"][key] == pytest.approx(total, abs=tolerance), key
 
 
 def test_a_version_1_dataset_opens_whole(cli, expected):

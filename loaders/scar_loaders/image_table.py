@@ -4,14 +4,16 @@ import hashlib
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
 import torch
 from tqdm import tqdm
 
+from scar_datasets.checks import index_of, one_of
 from scar_datasets.cohort import Cohort
-from scar_datasets.errors import ScarError, suggest
+from scar_datasets.errors import ScarError
 from scar_loaders.loader import dataloader, process_group
 from scar_loaders.schedule import Schedule
 from scar_loaders.views import View
@@ -32,6 +34,10 @@ class Column:
         distinct = np.unique(values[~np.isnan(values)])
         discrete = 1 < len(distinct) <= MAX_CATEGORIES and (distinct == distinct.round()).all()
         return cls(name, tuple(str(int(value)) for value in distinct) if discrete else ())
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> "Column":
+        return cls(content["name"], tuple(content["categories"]))
 
     def encode(self, value: float | str) -> float:
         """The stored form of a number or a word."""
@@ -75,23 +81,12 @@ class ImageTable:
 
         By default the variables are all but the dotted settings.
         """
-        names = [c.name for c in columns or ()] or list(
-            variables or (n for n in cohort.schema.variables if "." not in n)
-        )
-        for name in set(names) - {*cohort.schema.variables, *cohort.schema.regions}:
-            raise ScarError(
-                f"There is no variable {name!r}.{suggest(name, cohort.schema.variables)}"
-            )
-        loader = dataloader(
-            cohort,
-            view=view,
-            pairs=pairs,
-            train=False,
-            rank=0,
-            world_size=1,
-            num_workers=workers,
-            collate_fn=list,
-        )
+        schema = cohort.schema
+        asked = [c.name for c in columns or ()] or variables
+        asked = asked or [name for name in schema.variables if "." not in name]
+        names = [one_of("variable", name, schema.columns[1:]) for name in asked]
+        alone: dict[str, Any] = {"train": False, "rank": 0, "world_size": 1, "collate_fn": list}
+        loader = dataloader(cohort, view=view, pairs=pairs, num_workers=workers, **alone)
         rows: list[list[float]] = []
 
         def images() -> Iterator[np.ndarray]:
@@ -103,13 +98,7 @@ class ImageTable:
         store, raw = on_disk(images(), len(cohort)), np.array(rows)
         columns = tuple(columns or map(Column.of_numbers, names, raw.T))
         values = np.array([[*map(Column.encode, columns, row)] for row in raw.tolist()], np.float32)
-        graph = cohort.graph
-        for name in [name for name in graph if name not in names]:
-            graph.add_edges_from(
-                [(cause, effect) for cause in graph.pred[name] for effect in graph.succ[name]]
-            )
-            graph.remove_node(name)
-        return cls(store, np.arange(len(store)), values, columns, tuple(graph.edges))
+        return cls(store, np.arange(len(store)), values, columns, _edges_among(cohort, names))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -121,23 +110,16 @@ class ImageTable:
     @property
     def digest(self) -> str:
         """Tells one table from another, by its values and some of its images."""
-        return hashlib.sha256(
-            self.values.tobytes() + self.store[self.rows[:8]].tobytes()
-        ).hexdigest()[:16]
+        content = self.values.tobytes() + self.store[self.rows[:8]].tobytes()
+        return hashlib.sha256(content).hexdigest()[:16]
 
     def index(self, name: str) -> int:
-        names = [column.name for column in self.columns]
-        if name not in names:
-            raise ScarError(
-                f"There is no variable {name!r}, only {', '.join(names)}.{suggest(name, names)}"
-            )
-        return names.index(name)
+        return index_of("variable", name, (column.name for column in self.columns))
 
     def batch(self, where: Any) -> tuple[torch.Tensor, torch.Tensor]:
         """The float32 images and values of some rows."""
-        return torch.from_numpy(np.asarray(self.store[self.rows[where]])).float(), torch.tensor(
-            self.values[where]
-        )
+        images = torch.from_numpy(np.asarray(self.store[self.rows[where]]))
+        return images.float(), torch.tensor(self.values[where])
 
     @property
     def chunk_size(self) -> int:
@@ -148,7 +130,7 @@ class ImageTable:
         size = self.chunk_size
         return (self.batch(slice(start, start + size)) for start in range(0, len(self), size))
 
-    def take(self, where: np.ndarray) -> "ImageTable":
+    def take(self, where: np.ndarray | slice) -> "ImageTable":
         return replace(self, rows=self.rows[where], values=self.values[where])
 
     def with_rows(
@@ -173,17 +155,7 @@ class TableBatches:
         rank, world_size = process_group()
         size = min(batch_size, len(table) // world_size)
         self._table = table
-        self._schedule = Schedule(
-            len(table),
-            size,
-            rank,
-            world_size,
-            seed,
-            train=True,
-            shuffle=True,
-            endless=False,
-            drop_last=True,
-        )
+        self._schedule = Schedule(len(table), size, rank, world_size, seed, drop_last=True)
 
     def __iter__(self) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         for items in self._schedule:
@@ -196,6 +168,15 @@ class TableBatches:
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
         self._schedule.epoch, self._schedule.start = state["epoch"], state["start"]
+
+
+def _edges_among(cohort: Cohort, names: Sequence[str]) -> tuple[tuple[str, str], ...]:
+    """A path through other variables is an edge."""
+    graph = cohort.graph
+    for name in [name for name in graph if name not in names]:
+        graph.add_edges_from(list(product(graph.pred[name], graph.succ[name])))
+        graph.remove_node(name)
+    return tuple(graph.edges)
 
 
 def on_disk(images: Iterable[np.ndarray], count: int) -> np.ndarray:

@@ -73,14 +73,9 @@ def dataloader(
         rank, world_size: By default those of `torch.distributed` or of `torchrun`.
         loader_options: For `DataLoader`, such as `num_workers` and `pin_memory`.
     """
-    options: dict[str, Any] = {
-        "size": size,
-        "seed": seed,
-        "resolution": resolution,
-        "spread": spread,
-        "do": do,
-    }
-    cohort = as_cohort(source, split, **options)
+    cohort = as_cohort(
+        source, split, size=size, seed=seed, resolution=resolution, spread=spread, do=do
+    )
     view = view or Volumes()
     view.check(cohort.schema)
     if pairs is not None or endless:
@@ -93,9 +88,7 @@ def dataloader(
     world_size = whole("world_size", found_world if world_size is None else world_size, 1, 2**20)
     train = cohort.split == "train" if train is None else train
     if train and len(cohort) < world_size:
-        raise ScarError(
-            f"{len(cohort)} subjects cannot be shared equally among {world_size} ranks."
-        )
+        raise ScarError(f"{len(cohort)} subjects are too few to share among {world_size} ranks.")
     schedule = Schedule(
         size=len(cohort),
         batch_size=whole("batch_size", batch_size, 1, MAX_SIZE),
@@ -156,9 +149,7 @@ class Loader(DataLoader[Any]):
         """Make the next pass go on from a saved position."""
         for name, value in self.state_dict().items():
             if name not in ("epoch", "start") and state[name] != value:
-                raise ScarError(
-                    f"The state was saved with {name}={state[name]}, but now it is {value}."
-                )
+                raise ScarError(f"The state was saved with {name}={state[name]}, not {value}.")
         self._schedule.epoch = state["epoch"]
         self._schedule.start = self._delivered = state["start"]
 
@@ -190,12 +181,10 @@ class _Items(Dataset[Any]):
             do = self.pairs(factual["variables"], rng) if callable(self.pairs) else self.pairs
             assert isinstance(self.cohort, Cohort)
             other = self.cohort.lazy(subject, do)
-            shared = {
-                "variables": {name: other["variables"][name] for name in factual["variables"]}
-            }
+            shared = {name: other["variables"][name] for name in factual["variables"]}
+            others = (self.view.read(other, windows) | {"variables": shared} for windows in choices)
             items = [
-                {"factual": item, "counterfactual": self.view.read(other, windows) | shared}
-                for item, windows in zip(items, choices, strict=True)
+                {"factual": a, "counterfactual": b} for a, b in zip(items, others, strict=True)
             ]
         if self.transform is None:
             return items

@@ -14,18 +14,14 @@ from scar_loaders.loader import as_cohort
 
 def to_meta_tensors(sample: Sample) -> Sample:
     """Give each volume of a sample its affine. This is a `transform` for `dataloader` too."""
-    affine = torch.as_tensor(sample["affine"])
-    return {
-        key: (
-            data.MetaTensor(
-                torch.from_numpy(value), affine.clone(), {"original_channel_dim": 0, "space": "RAS"}
-            )
-            if isinstance(value, np.ndarray) and value.ndim == 4
-            else value
-        )
-        for key, value in sample.items()
-        if key != "affine"
-    }
+
+    def convert(value: Any) -> Any:
+        if not (isinstance(value, np.ndarray) and value.ndim == 4):
+            return value
+        meta = {"original_channel_dim": 0, "space": "RAS"}
+        return data.MetaTensor(torch.from_numpy(value), torch.tensor(sample["affine"]), meta)
+
+    return {key: convert(value) for key, value in sample.items() if key != "affine"}
 
 
 class Dataset(data.Dataset):

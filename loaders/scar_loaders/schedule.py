@@ -23,10 +23,10 @@ class Schedule:
     rank: int
     world_size: int
     seed: int
-    train: bool
-    shuffle: bool
-    endless: bool
-    drop_last: bool
+    train: bool = True
+    shuffle: bool = True
+    endless: bool = False
+    drop_last: bool = False
     epoch: int = 0
     start: int = 0
 

@@ -4,18 +4,17 @@ Choosing windows is apart from reading them, so both halves of a pair get the sa
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
 
 from scar_datasets.atlas.regions import Regions
-from scar_datasets.checks import number, whole
+from scar_datasets.checks import index_of, number, whole
 from scar_datasets.errors import ScarError, suggest
 from scar_datasets.render.grid import Window
 from scar_datasets.sample import WHOLE, LazySample, Sample, Schema
 
-_AXES = {"sagittal": 0, "coronal": 1, "axial": 2}
 _TUMOR_PARTS = {
     "tumor": (1, 2, 3),
     "core": (1, 3),
@@ -88,14 +87,8 @@ class Patches(Volumes):
             wanted = _find(sample, self._labels(sample.schema))
         if not (centred.all() and len(wanted)):
             brain = _find_brain(sample, rng)
-        corners = [
-            np.clip(
-                rng.choice(wanted if c and len(wanted) else brain) - self.size // 2,
-                0,
-                sample.schema.grid.shape - self.size,
-            )
-            for c in centred
-        ]
+        centres = np.array([rng.choice(wanted if c and len(wanted) else brain) for c in centred])
+        corners = np.clip(centres - self.size // 2, 0, sample.schema.grid.shape - self.size)
         return [[tuple(map(slice, corner, corner + self.size))] for corner in corners]
 
     def _labels(self, schema: Schema) -> dict[str, list[int]]:
@@ -125,9 +118,7 @@ class Slices:
         through: str | Sequence[str | float] = (),
         per_subject: int = 1,
     ) -> None:
-        if axis not in _AXES:
-            raise ScarError(f"axis is one of {', '.join(_AXES)}, not {axis!r}.")
-        self.axis = _AXES[axis]
+        self.axis = index_of("axis", axis, ("sagittal", "coronal", "axial"))
         self.through = [through] if isinstance(through, str) else list(through)
         self.per_subject = whole("per_subject", per_subject, 1, 1 if self.through else 4096)
 
@@ -151,31 +142,30 @@ class Slices:
     def windows(self, schema: Schema) -> list[Window]:
         """The fixed planes."""
         centres, half = schema.grid.axes[self.axis], schema.field_of_view[self.axis] / 2
-        places = [
-            (
-                schema.planes[_region(schema, plane)][self.axis]
-                if isinstance(plane, str)
-                else number("A slice's position", plane, -half, half)
-            )
-            for plane in self.through
-        ]
-        return [self._window(int(np.abs(centres - place).argmin())) for place in places]
+
+        def position(plane: str | float) -> float:
+            if isinstance(plane, str):
+                return schema.planes[_region(schema, plane)][self.axis]
+            return number("A slice's position", plane, -half, half)
+
+        return [self._window(int(np.abs(centres - position(p)).argmin())) for p in self.through]
 
     def _window(self, index: int) -> Window:
-        return tuple(
-            slice(index, index + 1) if axis == self.axis else slice(None) for axis in range(3)
-        )
+        return (*WHOLE[: self.axis], slice(index, index + 1), *WHOLE[self.axis + 1 :])
 
 
 DEMENTIA_SLICES = Slices(through=["left_lateral_ventricle", "left_hippocampus"])
 """The 2D view of `scar/dementia`: axial slices through the ventricles and the hippocampi."""
 
 
-def parse_planes(texts: Iterable[str]) -> list[str | float]:
-    """Read typed planes for `Slices`: a number is a position, and anything else a region."""
-    return [
-        float(t) if re.fullmatch(r"[-+]?\d+\.?\d*", t) else t for t in map(str.strip, texts) if t
-    ]
+def parse_planes(text: str) -> list[str | float]:
+    """Read planes for `Slices`: a number is a position, and anything else a region.
+
+    >>> parse_planes("csf, -12.5")
+    ['csf', -12.5]
+    """
+    planes = filter(None, map(str.strip, text.split(",")))
+    return [float(plane) if re.fullmatch(r"[-+]?\d+\.?\d*", plane) else plane for plane in planes]
 
 
 def overview_step(schema: Schema) -> int:
@@ -193,9 +183,8 @@ def _region(schema: Schema, name: str | int) -> str:
 def _find(sample: LazySample, labels: dict[str, list[int]]) -> np.ndarray:
     """`[n, 3]` voxels that have one of the labels, from as coarse a search as finds enough."""
     for step in (overview_step(sample.schema), 2, 1):
-        found = np.argwhere(
-            sum(np.isin(sample.overview(step)[key][0], ids) for key, ids in labels.items())
-        )
+        overview = sample.overview(step)
+        found = np.argwhere(sum(np.isin(overview[key][0], ids) for key, ids in labels.items()))
         if len(found) >= 4:
             break
     return found * step
@@ -205,8 +194,5 @@ def _find_brain(sample: LazySample, rng: np.random.Generator) -> np.ndarray:
     """`[n, 3]` voxels spread over the brain."""
     step = overview_step(sample.schema)
     found = np.argwhere(sample.overview(step)["labels"][0]) * step
-    return np.clip(
-        found + rng.integers(step, size=found.shape) - step // 2,
-        0,
-        np.array(sample.schema.grid.shape) - 1,
-    )
+    found += rng.integers(step, size=found.shape) - step // 2
+    return np.clip(found, 0, np.array(sample.schema.grid.shape) - 1)

@@ -10,6 +10,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
+from scar_datasets.checks import check_format_version
 from scar_datasets.errors import ScarError
 from scar_datasets.files import atomic
 
@@ -21,14 +22,12 @@ def save(
     path: Path, kind: str, header: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]
 ) -> None:
     """Write tensors, and what is needed to rebuild their owner."""
-    plain = {
-        name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
-        for name, tensor in tensors.items()
-    }
+    layout = torch.contiguous_format
+    plain = {name: t.detach().cpu().clone(memory_format=layout) for name, t in tensors.items()}
     about = {
         "format": FORMAT_VERSION,
         "kind": kind,
-        "checksum": _checksum(header, plain),
+        "checksum": checksum(header, plain),
         "header": header,
     }
     with atomic(path) as scratch:
@@ -43,19 +42,18 @@ def load(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, torch.Tensor]
         with safe_open(path, "pt") as file:
             about = json.loads((file.metadata() or {})["scar"])
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if about["format"] != FORMAT_VERSION:
-            raise ValueError(f"its format {about['format']} needs a newer scar-datasets")
+        check_format_version(about["format"], FORMAT_VERSION)
         if about["kind"] != kind:
             raise ValueError(f"it holds a {about['kind']}")
-        if about["checksum"] != _checksum(about["header"], tensors):
+        if about["checksum"] != checksum(about["header"], tensors):
             raise ValueError("it is damaged")
     except (OSError, SafetensorError, KeyError, ValueError) as error:
         raise ScarError(f"{path} is not a usable {kind} checkpoint: {error}") from error
     return about["header"], tensors
 
 
-def _checksum(header: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]) -> str:
+def checksum(header: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]) -> str:
     digest = hashlib.sha256(json.dumps(header).encode())
     for name in sorted(tensors):
-        digest.update(tensors[name].flatten().view(torch.uint8).numpy().tobytes())
+        digest.update(tensors[name].cpu().flatten().view(torch.uint8).numpy().tobytes())
     return digest.hexdigest()

@@ -13,47 +13,34 @@ from scar_datasets.errors import ScarError, suggest
 from scar_datasets.tables import read_table, subject_ids
 
 _CAUSE, _EFFECT = {"source", "cause", "from", "parent"}, {"target", "effect", "to", "child"}
+_SUBJECT = {"id", "subject", "participant_id", "file", "filename"}
+_UNIT = re.compile(r"(?i)[\s_(\[]+(mm\^?[3³]|ml)[)\]]?$")
 
 
-def read_volumes(path: Path, cohort: Cohort) -> pd.DataFrame:
+def read_volumes(
+    path: Path, cohort: Cohort, *, workers: int | None = 1, progress: bool = False
+) -> pd.DataFrame:
     """A cohort's table, with volumes that were measured from its images.
 
     The first column names the subject. Others that name a region are read, in mm³ or in ml.
     """
     table, regions = read_table(path), Regions(cohort.schema.regions)
-    found = [
-        (regions.find(re.sub(r"(?i)[\s_(\[]+(mm\^?[3³]|ml)[)\]]?$", "", name)), c)
-        for c, name in enumerate(table.header)
-    ]
-    columns = {region: column for region, column in found if region}
-    if not columns or len(columns) < sum(bool(region) for region, _ in found):
+    found = [regions.find(_UNIT.sub("", name)) for name in table.header]
+    present = [region for region in regions if region in found]
+    if not present or len(present) < sum(map(bool, found)):
         raise ScarError(
             f"{path} needs columns named after regions, such as 'left hippocampus', each once."
         )
-    named = [
-        c
-        for c, name in enumerate(table.header)
-        if snake_case(name) in ("id", "subject", "participant_id", "file", "filename")
-    ]
-    samples = [
-        cohort.lazy(subject)
-        for subject in subject_ids(table, named[0] if named else 0, len(cohort))
-    ]
-    volumes = pd.DataFrame(
-        {region: table.numbers(columns[region]) for region in regions if region in columns}
-    )
-    ratio = np.median(
-        volumes.head(5).sum(axis=1) / [sum(s["volumes"][r] for r in volumes) for s in samples[:5]]
-    )
+    ids = next((c for c, name in enumerate(table.header) if snake_case(name) in _SUBJECT), 0)
+    subjects = subject_ids(table, ids, len(cohort))
+    volumes = pd.DataFrame({r: table.numbers(found.index(r)) for r in present}, subjects)
+    true = cohort.table(ids=sorted(subjects), workers=workers, progress=progress).set_index("id")
+    ratio = np.median(volumes.sum(axis=1) / true[present].sum(axis=1))
     if not (0.3 < ratio < 3 or 300 < ratio < 3000):
         raise ScarError(
             f"The volumes in {path} are {ratio:.3g} times the true ml; they should be in mm³ or ml."
         )
-    variables = pd.DataFrame({"id": s["id"], **s["variables"]} for s in samples)
-    measured = variables.drop(columns=[*regions], errors="ignore").join(
-        volumes / (1000 if ratio > 3 else 1)
-    )
-    return measured.sort_values("id", ignore_index=True)
+    return true.drop(columns=[*regions]).join(volumes / (1000 if ratio > 3 else 1)).reset_index()
 
 
 def read_graph(path: Path, names: Sequence[str], regions: Regions | None = None) -> pd.DataFrame:
@@ -64,11 +51,8 @@ def read_graph(path: Path, names: Sequence[str], regions: Regions | None = None)
     ends = [[c for c, name in enumerate(header) if name in words] for words in (_CAUSE, _EFFECT)]
     try:
         if all(ends):
-            weights = (
-                table.numbers(header.index("weight"))
-                if "weight" in header
-                else np.ones(len(table.rows))
-            )
+            weighted = "weight" in header
+            weights = table.numbers(header.index("weight")) if weighted else [1] * len(table.rows)
             for row, weight in zip(table.rows, weights, strict=True):
                 graph.loc[match(row[ends[0][0]]), match(row[ends[1][0]])] = weight
             return graph
@@ -99,12 +83,9 @@ def name_matcher(names: Sequence[str], regions: Regions | None = None) -> Callab
     loose = {snake_case(name): name for name in names}
 
     def match(typed: str) -> str:
-        name = (
-            typed
-            if typed in names
-            else loose.get(snake_case(typed))
-            or (regions and not typed.isdigit() and regions.find(typed))
-        )
+        name = typed if typed in names else loose.get(snake_case(typed))
+        if name is None and regions and not typed.isdigit():
+            name = regions.find(typed)
         if name not in names:
             raise ScarError(f"There is no variable {typed!r:.60}.{suggest(typed, names)}")
         return str(name)

@@ -22,11 +22,8 @@ def as_markdown(table: pd.DataFrame, digits: int = 3) -> str:
             return f"{value:.0f}" if abs(value) >= 10**digits else f"{value:.{digits}g}"
         return markdown.text(value)
 
-    rows = [
-        [*map(cell, table.columns)],
-        ["---"] * table.shape[1],
-        *([*map(cell, row)] for row in table.itertuples(index=False)),
-    ]
+    header, rule = map(cell, table.columns), ["---"] * table.shape[1]
+    rows = [header, rule, *(map(cell, row) for row in table.itertuples(index=False))]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 

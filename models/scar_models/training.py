@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -14,12 +15,14 @@ from torch import nn
 from tqdm import tqdm
 
 from scar_datasets.errors import ScarError
-from scar_datasets.files import exclusive
+from scar_datasets.files import exclusive, remove_partial_files, write
+from scar_datasets.store.staging import check_same
 from scar_models import checkpoints
 
 STATE_FILE = "state.safetensors"
 LOG_FILE = "log.jsonl"
 LOG_EVERY = 20
+Validate = Callable[[], dict[str, float]]
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,7 @@ def fit(
     *,
     settings: Mapping[str, Any],
     export: Callable[[Path], None],
-    validate: Callable[[], Mapping[str, float]] | None = None,
+    validate: Validate,
 ) -> None:
     """Minimise the sum of the losses that `objective(batch, progress)` returns by name.
 
@@ -99,108 +102,99 @@ class _Run:
     ) -> None:
         self.accelerator, self.objective, self.batches = accelerator, objective, batches
         self.plan, self.folder, self.step = plan, folder, 0
-        self.settings = json.loads(json.dumps({**settings, **asdict(plan), "save_every": None}))
+        self.settings = {**settings, **asdict(plan), "save_every": None}
         objective.to(accelerator.device)
-        self.optimiser = torch.optim.AdamW(
-            objective.parameters(), weight_decay=plan.weight_decay, fused=True
-        )
+        parameters = objective.parameters()
+        self.optimiser = torch.optim.AdamW(parameters, weight_decay=plan.weight_decay, fused=True)
         if (folder / STATE_FILE).exists():
             self._resume()
         elif (folder / checkpoints.MODEL_FILE).exists():
             raise ScarError(f"{folder} already holds a model. Choose another folder.")
 
-    def finish(
-        self, export: Callable[[Path], None], validate: Callable[[], Mapping[str, float]] | None
-    ) -> None:
-        accelerator, plan = self.accelerator, self.plan
-        objective, optimiser = accelerator.prepare(self.objective, self.optimiser)
-        stream, totals = self._stream(), _Totals()
-        silent = not accelerator.is_main_process
-        for step in tqdm(
-            range(self.step, plan.steps),
-            "Training",
-            plan.steps,
-            initial=self.step,
-            disable=silent,
-            mininterval=1,
-        ):
-            began = time.perf_counter()
-            batch = send_to_device(next(stream), accelerator.device)
-            waited = time.perf_counter() - began
-            torch.manual_seed(hash((plan.seed, step, accelerator.process_index)))
-            losses = objective.train()(batch, step / plan.steps)
-            total = torch.stack([*losses.values()]).sum()
-            optimiser.param_groups[0]["lr"] = plan.rate(step)
-            _check_finite(total, step)
-            accelerator.backward(total)
-            norm = accelerator.clip_grad_norm_(objective.parameters(), 2)
-            if not accelerator.scaler:  # fp16's scaler expects overflows, and skips those steps
-                _check_finite(norm, step)
-            optimiser.step()
-            optimiser.zero_grad()
-            self.step = step + 1
-            totals.add(
-                {
-                    **{k: v.item() for k, v in losses.items()},
-                    "waiting": waited,
-                    "seconds": time.perf_counter() - began,
-                }
-            )
-            saving = self.step % plan.save_every == 0 or self.step == plan.steps
-            if not silent and (saving or self.step % LOG_EVERY == 0):
-                with torch.no_grad():
-                    self.objective.eval()
-                    self._log(totals.take() | dict(validate() if validate and saving else {}))
-            if not silent and saving:
-                self._save()
-                export(self.folder / checkpoints.MODEL_FILE)
-        if not silent:
+    def finish(self, export: Callable[[Path], None], validate: Validate) -> None:
+        plan, is_main, totals = self.plan, self.accelerator.is_main_process, _Totals()
+        objective, optimiser = self.accelerator.prepare(self.objective, self.optimiser)
+        stream = chain.from_iterable(repeat(self.batches))
+        if is_main:
+            self._forget_unsaved_steps()
+        with tqdm(None, "Training", plan.steps, initial=self.step, disable=not is_main) as bar:
+            while self.step < plan.steps:
+                totals.add(self._take_step(objective, optimiser, stream))
+                bar.update()
+                saving = self.step % plan.save_every == 0 or self.step == plan.steps
+                if is_main and (saving or self.step % LOG_EVERY == 0):
+                    self._log(totals.take() | (self._validate(validate) if saving else {}))
+                if is_main and saving:
+                    self._save()
+                    export(self.folder / checkpoints.MODEL_FILE)
+        if is_main:
             export(self.folder / checkpoints.MODEL_FILE)
-        accelerator.wait_for_everyone()
+        self.accelerator.wait_for_everyone()
 
-    def _stream(self) -> Iterator[Any]:
-        while True:
-            yield from self.batches
+    def _take_step(
+        self, objective: nn.Module, optimiser: torch.optim.Optimizer, stream: Iterator[Any]
+    ) -> dict[str, float]:
+        """Returns the losses, and the seconds that it took."""
+        accelerator, plan, step = self.accelerator, self.plan, self.step
+        began = time.perf_counter()
+        batch = send_to_device(next(stream), accelerator.device)
+        waited = time.perf_counter() - began
+        torch.manual_seed(hash((plan.seed, step, accelerator.process_index)))
+        losses = objective.train()(batch, step / plan.steps)
+        total = torch.stack([*losses.values()]).sum()
+        optimiser.param_groups[0]["lr"] = plan.rate(step)
+        _check_finite(total, step)
+        accelerator.backward(total)
+        norm = accelerator.clip_grad_norm_(objective.parameters(), 2)
+        if not accelerator.scaler:  # fp16's scaler expects overflows, and skips those steps
+            _check_finite(norm, step)
+        optimiser.step()
+        optimiser.zero_grad()
+        self.step += 1
+        numbers = {name: loss.item() for name, loss in losses.items()}
+        return numbers | {"waiting": waited, "seconds": time.perf_counter() - began}
+
+    @torch.no_grad()
+    def _validate(self, validate: Validate) -> dict[str, float]:
+        self.objective.eval()
+        return validate()
+
+    def _forget_unsaved_steps(self) -> None:
+        """A run that was killed logged steps that will be taken again, the last perhaps in part."""
+        remove_partial_files(self.folder)
+        log = self.folder / LOG_FILE
+        lines = log.read_bytes().splitlines(keepends=True) if log.exists() else []
+        whole = (line for line in lines if line.endswith(b"\n"))
+        write(log, b"".join(line for line in whole if json.loads(line)["step"] <= self.step))
 
     def _log(self, row: Mapping[str, float]) -> None:
+        rounded = {name: round(value, 5) for name, value in row.items()}
         with (self.folder / LOG_FILE).open("a") as log:
-            print(
-                json.dumps({"step": self.step, **{k: round(v, 5) for k, v in row.items()}}),
-                file=log,
-            )
+            print(json.dumps({"step": self.step, **rounded}), file=log)
 
     def _save(self) -> None:
         tensors = {f"model/{name}": value for name, value in self.objective.state_dict().items()}
         for index, state in self.optimiser.state_dict()["state"].items():
             tensors |= {f"{index}/{name}": value for name, value in state.items()}
-        header = {
-            "settings": self.settings,
-            "step": self.step,
-            "batches": self.batches.state_dict(),
-        }
+        batches = self.batches.state_dict()
+        header = {"settings": self.settings, "step": self.step, "batches": batches}
         checkpoints.save(self.folder / STATE_FILE, "training state", header, tensors)
 
     def _resume(self) -> None:
         header, tensors = checkpoints.load(self.folder / STATE_FILE, "training state")
-        for name, value in self.settings.items():
-            if header["settings"].get(name) != value:
-                raise ScarError(
-                    f"{self.folder} holds a run with {name} = {header['settings'].get(name)!r:.80},"
-                    f" not {value!r:.80}. Choose another folder."
-                )
+        check_same(self.folder, header["settings"], self.settings)
         groups: dict[str, dict[str, torch.Tensor]] = {}
         for key, tensor in tensors.items():
             group, _, name = key.partition("/")
             groups.setdefault(group, {})[name] = tensor
         self.objective.load_state_dict(groups.pop("model"))
-        parameters = self.optimiser.param_groups[0]["params"]
-        state = {
-            int(index): {
-                k: torch.empty_like(parameters[int(index)]).copy_(v) if v.ndim else v
-                for k, v in values.items()
-            }
-            for index, values in groups.items()
-        }
+        state = {int(index): values for index, values in groups.items()}
+        for (
+            index,
+            values,
+        ) in state.items():  # The fused optimiser needs each parameter's own layout.
+            like = self.optimiser.param_groups[0]["params"][index]
+            values |= {k: torch.empty_like(like).copy_(v) for k, v in values.items() if v.ndim}
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state})
         self.batches.load_state_dict(header["batches"])
         self.step = header["step"]

@@ -1,6 +1,6 @@
 """What a generator's interventions do to the other variables."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import networkx as nx
@@ -23,27 +23,19 @@ def against_truth(
     they moved, how far they should have, and the error. A categorical variable counts 1 when it
     differs.
     """
-    coding, graph = model.coding, _graph(table)
-    old, true = (
-        coding.standard(torch.tensor(values, device=coding.mean.device))
-        for values in (table.values, true_values)
-    )
-    do = torch.where(
-        torch.arange(old.shape[1], device=old.device) == table.index(name), true, torch.nan
-    )
+    graph, device = _graph(table), model.grain.device
+    old = model.coding.standard(torch.tensor(table.values, device=device))
+    true = model.coding.standard(torch.tensor(true_values, device=device))
+    do, n = torch.full_like(old, torch.nan), table.index(name)
+    do[:, n] = true[:, n]
     with torch.no_grad():
         new = model.conditioning.counterfactual(old, do)
-    result: dict[str, Any] = {}
-    for kind, names in (("parents", graph.pred[name]), ("children", graph.succ[name])):
-        for measure, (a, b) in {
-            "moved": (new, old),
-            "true_move": (true, old),
-            "error": (new, true),
-        }.items():
-            result[f"{kind}_{measure}"] = (
-                np.mean([_gap(a, b, table, other) for other in names]) if names else np.nan
-            )
-    return result
+    differences = {"moved": new - old, "true_move": true - old, "error": new - true}
+    return {
+        f"{kind}_{measure}": _mean_gap(difference.cpu().numpy(), table, names)
+        for kind, names in (("parents", graph.pred[name]), ("children", graph.succ[name]))
+        for measure, difference in differences.items()
+    }
 
 
 def without_truth(
@@ -58,47 +50,34 @@ def without_truth(
     """
     graph, coding = _graph(train), reader.coding
     before, learnt = _soft(reader, test), _soft(reader, train)
-    rows = []
-    for n, column in enumerate(test.columns):
-        pool = train.values[~np.isnan(train.values[:, n]), n]
-        wanted = torch.tensor(np.random.default_rng(0).choice(pool, len(test)))
-        edited = test.with_rows(_edit(model, test, column.name, wanted), len(test))
-        children = [test.index(child) for child in graph.succ[column.name]]
-        goal = ((wanted - coding.mean[n].cpu()) / coding.spread[n].cpu()).numpy()
+
+    def error(read: np.ndarray, truth: np.ndarray, name: str) -> float:
+        if test.columns[test.index(name)].categories:
+            return float((read.round() != truth.round()).mean())
+        return float(np.abs(read - truth).mean())
+
+    def rows(n: int, name: str) -> Iterator[dict[str, Any]]:
         known = ~np.isnan(train.values[:, n])
-        labels = (pool - float(coding.mean[n])) / float(coding.spread[n])
-        proxy = (
-            HistGradientBoostingRegressor(max_iter=40, random_state=0).fit(
-                learnt[known][:, children], labels
-            )
-            if children
-            else None
-        )
-
-        def error(read: np.ndarray, truth: np.ndarray, index: int) -> float:
-            return float(
-                (read.round() != truth.round()).mean()
-                if test.columns[index].categories
-                else np.abs(read - truth).mean()
-            )
-
+        pool, mean, spread = train.values[known, n], float(coding.mean[n]), float(coding.spread[n])
+        wanted = np.random.default_rng(0).choice(pool, len(test))
+        goal, children = (wanted - mean) / spread, [*map(test.index, graph.succ[name])]
+        proxy = HistGradientBoostingRegressor(max_iter=40, random_state=0)
+        if children:
+            proxy.fit(learnt[known][:, children], (pool - mean) / spread)
+        edited = test.with_rows(_edit(model, test, name, torch.tensor(wanted)), len(test))
         for images, after in (("counterfactual", _soft(reader, edited)), ("unedited", before)):
-            parents = [
-                error(after[:, p], before[:, p], p)
-                for p in map(test.index, graph.pred[column.name])
-            ]
-            rows.append(
-                {
-                    "do": column.name,
-                    "images": images,
-                    "own_error": error(after[:, n], goal, n),
-                    "parents_moved": np.mean(parents) if parents else np.nan,
-                    "child_to_parent_error": (
-                        error(proxy.predict(after[:, children]), goal, n) if proxy else np.nan
-                    ),
-                }
-            )
-    return pd.DataFrame(rows)
+            parents = {parent: test.index(parent) for parent in graph.pred[name]}
+            moved = [error(after[:, p], before[:, p], parent) for parent, p in parents.items()]
+            inferred = error(proxy.predict(after[:, children]), goal, name) if children else np.nan
+            yield {
+                "do": name,
+                "images": images,
+                "own_error": error(after[:, n], goal, name),
+                "parents_moved": np.mean(moved or np.nan),
+                "child_to_parent_error": inferred,
+            }
+
+    return pd.DataFrame(row for n, c in enumerate(test.columns) for row in rows(n, c.name))
 
 
 def _edit(
@@ -118,13 +97,10 @@ def _soft(reader: Predictor, table: ImageTable) -> np.ndarray:
     return best.numpy()
 
 
-def _gap(a: torch.Tensor, b: torch.Tensor, table: ImageTable, name: str) -> float:
-    difference = (a - b)[:, table.index(name)].abs()
-    return float(
-        difference.clamp(max=1).mean()
-        if table.columns[table.index(name)].categories
-        else difference.mean()
-    )
+def _mean_gap(differences: np.ndarray, table: ImageTable, names: Iterable[str]) -> float:
+    tops = {n: 1 if table.columns[n].categories else np.inf for n in map(table.index, names)}
+    gaps = [np.minimum(np.abs(differences[:, n]), top).mean() for n, top in tops.items()]
+    return float(np.mean(gaps or np.nan))
 
 
 def _graph(table: ImageTable) -> nx.DiGraph:

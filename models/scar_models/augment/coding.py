@@ -38,12 +38,11 @@ class Coding(nn.Module):
 
     def features(self, standard: torch.Tensor, which: Sequence[int] | None = None) -> torch.Tensor:
         """`[B, width]` inputs from some of the standardised variables, centred near zero."""
-        parts = [
-            (
-                2 * functional.one_hot(standard[:, n].long(), self.widths[n]) - 2 / self.widths[n]
-                if self.columns[n].categories
-                else standard[:, n : n + 1]
-            )
-            for n in (range(len(self.columns)) if which is None else which)
-        ]
-        return torch.cat([standard[:, :0], *parts], 1)
+        parts = [standard[:, :0]]
+        for n in range(len(self.columns)) if which is None else which:
+            if self.columns[n].categories:
+                one_hot = functional.one_hot(standard[:, n].long(), self.widths[n])
+                parts.append(2 * one_hot - 2 / self.widths[n])
+            else:
+                parts.append(standard[:, n : n + 1])
+        return torch.cat(parts, 1)

@@ -45,19 +45,17 @@ class Conditioning(nn.Module):
 
     def log_probs(self, values: torch.Tensor) -> torch.Tensor:
         """`[B, variables]`: each variable given its inputs."""
-        return torch.stack(
-            [m.log_prob(values[:, n], self.context(values, n)) for n, m in self._each()], 1
-        )
+        each = [m.log_prob(values[:, n], self.context(values, n)) for n, m in self.each()]
+        return torch.stack(each, 1)
 
     def counterfactual(self, values: torch.Tensor, do: torch.Tensor) -> torch.Tensor:
         """Abduct all noise, set `do`, and recompute whatever has an input that changed."""
-        noise = [m.abduct(values[:, n], self.context(values, n)) for n, m in self._each()]
+        noise = [m.abduct(values[:, n], self.context(values, n)) for n, m in self.each()]
         result = torch.where(do.isnan(), values, do)
         for n in self.order * self.sweeps:
             moved = (result != values)[:, self.inputs[n]].any(1)
-            new = torch.where(
-                moved, self._mechanism(n).predict(noise[n], self.context(result, n)), values[:, n]
-            )
+            new = self._mechanism(n).predict(noise[n], self.context(result, n))
+            new = torch.where(moved, new, values[:, n])
             result[:, n] = torch.where(do[:, n].isnan(), new, do[:, n])
         return result
 
@@ -66,17 +64,14 @@ class Conditioning(nn.Module):
         result = do.nan_to_num()
         for n in self.order * self.sweeps:
             mechanism, context = self._mechanism(n), self.context(result, n)
-            result[:, n] = torch.where(
-                do[:, n].isnan(),
-                mechanism.predict(mechanism.draw_noise(context), context),
-                do[:, n],
-            )
+            drawn = mechanism.predict(mechanism.draw_noise(context), context)
+            result[:, n] = torch.where(do[:, n].isnan(), drawn, do[:, n])
         return result
 
     def _mechanism(self, variable: int) -> Continuous | Discrete:
         return self.mechanisms[variable]  # type: ignore[return-value]
 
-    def _each(self) -> Sequence[tuple[int, Continuous | Discrete]]:
+    def each(self) -> Sequence[tuple[int, Continuous | Discrete]]:
         return [(n, self._mechanism(n)) for n in range(len(self.inputs))]
 
 

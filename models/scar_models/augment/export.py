@@ -17,24 +17,12 @@ SHEET_COLUMNS = 6
 
 def export(real: ImageTable, synthetic: ImageTable, target: str, folder: Path) -> None:
     """Write `real.csv`, `synthetic.csv` and `balanced.csv`, which can be trained on again."""
-    tables = {}
-    for kind, table in (("real", real), ("synthetic", synthetic)):
-        (folder / kind).mkdir(parents=True, exist_ok=True)
-        paths = [
-            _write_image(table.batch([n])[0][0].numpy(), folder / kind / f"{n:06d}")
-            for n in range(len(table))
-        ]
-        labels = {
-            c.name: [None if np.isnan(v) else c.decode(v) for v in values]
-            for c, values in zip(table.columns, table.values.T, strict=True)
-        }
-        tables[kind] = pd.DataFrame(
-            {"image": [path.relative_to(folder).as_posix() for path in paths], **labels}
-        )
-    tables["balanced"] = pd.concat(tables.values())
-    for kind, frame in tables.items():
-        write_csv(frame, folder / f"{kind}.csv")
+    frames = {"real": _write_rows(real, folder / "real")}
+    frames["synthetic"] = _write_rows(synthetic, folder / "synthetic")
+    frames["balanced"] = pd.concat(frames.values())
     draw_sheet(real, synthetic, target, folder / "sheet.png")
+    for kind, frame in frames.items():
+        write_csv(frame, folder / f"{kind}.csv")
 
 
 def draw_sheet(real: ImageTable, synthetic: ImageTable, target: str, path: Path) -> None:
@@ -46,18 +34,22 @@ def draw_sheet(real: ImageTable, synthetic: ImageTable, target: str, path: Path)
     old, new = old.flatten(1, 2), new.flatten(1, 2)
     figure = Figure((2 * count * max(old.shape[1] / old.shape[2], 0.8), 6.8), layout="constrained")
     for k, axes in enumerate(figure.subplots(3, count, squeeze=False).T):
-        show(
-            axes[0],
-            old[k].numpy(),
-            f"real, {target} = {real.columns[n].decode(float(before[k, n]))}",
-        )
-        show(
-            axes[1],
-            new[k].numpy(),
-            f"synthetic, {target} = {real.columns[n].decode(float(after[k, n]))}",
-        )
+        was, now = (real.columns[n].decode(float(values[k, n])) for values in (before, after))
+        show(axes[0], old[k].numpy(), f"real, {target} = {was}")
+        show(axes[1], new[k].numpy(), f"synthetic, {target} = {now}")
         show_difference(axes[2], (new - old)[k].numpy())
     save(figure, path)
+
+
+def _write_rows(table: ImageTable, folder: Path) -> pd.DataFrame:
+    """Write the images, and return their paths from the folder above, with their variables."""
+    folder.mkdir(parents=True, exist_ok=True)
+    images = (image.numpy() for some, _ in table.chunks() for image in some)
+    paths = (_write_image(image, folder / f"{n:06d}") for n, image in enumerate(images))
+    frame = pd.DataFrame({"image": [f"{folder.name}/{path.name}" for path in paths]})
+    for column, values in zip(table.columns, table.values.T, strict=True):
+        frame[column.name] = [None if np.isnan(v) else column.decode(v) for v in values]
+    return frame
 
 
 def _write_image(image: np.ndarray, stem: Path) -> Path:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from scar_datasets.errors import ScarError, suggest
+from scar_datasets.checks import index_of, one_of
 from scar_datasets.sample import Sample
 from scar_loaders.image_table import Column
 from scar_models import checkpoints
@@ -45,27 +46,22 @@ class Generator(nn.Module):
 
     def set_conditioning(self, kind: str, edges: Iterable[Sequence[str]]) -> None:
         """Start a new, unfitted conditioning. With full labels the VAE does not depend on it."""
-        if kind not in CONDITIONINGS:
-            raise ScarError(f"The conditioning is one of {', '.join(CONDITIONINGS)}, not {kind!r}.")
-        self.kind, self.edges = (
-            kind,
-            [(self.names[self._index(a)], self.names[self._index(b)]) for a, b in edges],
-        )
-        self.conditioning = CONDITIONINGS[kind](self.coding, self.edges).to(self.grain.device)
+        self.kind = one_of("conditioning", kind, CONDITIONINGS)
+        named = partial(one_of, "variable", known=self.names)
+        self.edges = [(named(cause), named(effect)) for cause, effect in edges]
+        self.conditioning = CONDITIONINGS[self.kind](self.coding, self.edges).to(self.grain.device)
 
     def fit_conditioning(self, values: np.ndarray, steps: int = 250) -> None:
         """Fit each mechanism on the rows in which it and its inputs are labelled."""
         standard = self.coding.standard(torch.tensor(values[:5000], device=self.grain.device))
         known = ~standard.isnan()
-        usable = torch.stack(
-            [known[:, [n, *inputs]].all(1) for n, inputs in enumerate(self.conditioning.inputs)], 1
-        )
+        inputs = enumerate(self.conditioning.inputs)
+        usable = torch.stack([known[:, [n, *others]].all(1) for n, others in inputs], 1)
         standard, usable = standard[usable.any(1)].nan_to_num(), usable[usable.any(1)]
 
         def loss() -> torch.Tensor:
-            return -(
-                (self.conditioning.log_probs(standard) * usable).sum(0) / usable.sum(0).clamp(min=1)
-            ).sum()
+            totals = (self.conditioning.log_probs(standard) * usable).sum(0)
+            return -(totals / usable.sum(0).clamp(min=1)).sum()
 
         descend(self.conditioning.parameters(), loss, steps, 1e-2)
 
@@ -100,20 +96,13 @@ class Generator(nn.Module):
 
     def edit(self, sample: Sample, do: Do) -> np.ndarray:
         """One sample's counterfactual image. This is a model for `score_counterfactuals`."""
-        known = sample["variables"]
-        values = [
-            [
-                column.encode(known[column.name]) if column.name in known else np.nan
-                for column in self.coding.columns
-            ]
-        ]
-        return (
-            self.counterfactual(torch.as_tensor(sample["image"])[None], torch.tensor(values), do)[
-                0
-            ][0]
-            .cpu()
-            .numpy()
+        known, columns = sample["variables"], self.coding.columns
+        values = [c.encode(known[c.name]) if c.name in known else np.nan for c in columns]
+        image = torch.as_tensor(sample["image"])
+        edited, _ = self.counterfactual(
+            image[None], torch.tensor([values], dtype=torch.float32), do
         )
+        return edited[0].cpu().numpy()
 
     def save(self, path: Path) -> None:
         header = {
@@ -129,7 +118,7 @@ class Generator(nn.Module):
     def load(cls, path: Path | None = None) -> "Generator":
         """Open a checkpoint or a training folder; by default the one for `scar/dementia`."""
         header, tensors = checkpoints.load(path or SHIPPED, "generator")
-        header["columns"] = [Column(c["name"], tuple(c["categories"])) for c in header["columns"]]
+        header["columns"] = [*map(Column.from_json, header["columns"])]
         model = cls(**header)
         model.load_state_dict(tensors)
         return model.eval()
@@ -137,16 +126,7 @@ class Generator(nn.Module):
     def _settings(self, do: Do, count: int) -> torch.Tensor:
         values = torch.full((count, len(self.names)), torch.nan, device=self.grain.device)
         for name, value in do.items():
-            n = self._index(name)
-            values[:, n] = (
-                value if isinstance(value, torch.Tensor) else self.coding.columns[n].encode(value)
-            )
+            n = index_of("variable", name, self.names)
+            is_stored = isinstance(value, torch.Tensor)
+            values[:, n] = value if is_stored else self.coding.columns[n].encode(value)
         return self.coding.standard(values)
-
-    def _index(self, name: str) -> int:
-        if name not in self.names:
-            raise ScarError(
-                f"The generator has no variable {name!r}, only"
-                f" {', '.join(self.names)}.{suggest(name, self.names)}"
-            )
-        return self.names.index(name)

@@ -1,7 +1,7 @@
 """Measures of a classifier, and of synthetic images' quality and diversity."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from scipy import linalg, stats
 from scipy.spatial import distance
 from sklearn import metrics
 from sklearn.cluster import KMeans
+from torch.nn import functional
 
 from scar_loaders.image_table import ImageTable
 
@@ -28,12 +29,9 @@ def classification(
         "f1": metrics.f1_score(truth, scores > 0, zero_division=0),
     }
     for name, groups in groupings.items():
-        members = [groups == group for group in np.unique(groups)]
-        aucs = [
-            metrics.roc_auc_score(truth[rows], scores[rows])
-            for rows in members
-            if len(set(truth[rows])) == 2
-        ]
+        members = (groups == group for group in np.unique(groups))
+        mixed = (rows for rows in members if len(set(truth[rows])) == 2)
+        aucs = [metrics.roc_auc_score(truth[rows], scores[rows]) for rows in mixed]
         result[f"auc_gap_by_{name}"] = np.ptp(aucs) if len(aucs) > 1 else math.nan
     return {name: 100 * float(value) for name, value in result.items()}
 
@@ -46,35 +44,20 @@ def quality_and_diversity(
 
     The Fréchet and perceptual distances are those of FID and LPIPS, but in the given embedding.
     """
-    vectors: list[list[np.ndarray]] = [[], []]
-    similarity, perceptual = SSIMMetric(len(real.shape) - 1, win_size=min(7, *real.shape[1:])), []
-    for (old, _), (new, _) in zip(
-        *(t.take(np.arange(min(len(real), MAX_IMAGES))).chunks() for t in (real, synthetic)),
-        strict=True,
-    ):
+    similarity = SSIMMetric(len(real.shape) - 1, win_size=min(7, *real.shape[1:]))
+    perceptual, vectors = 0.0, []
+    for old, new in zip(_first_images(real), _first_images(synthetic), strict=True):
         before, after = _layers(embed(old)), _layers(embed(new))
-        unit = torch.nn.functional.normalize
-        perceptual += [
-            len(old)
-            * np.mean(
-                [
-                    float((unit(a) - unit(b)).square().sum(1).mean())
-                    for a, b in zip(before, after, strict=True)
-                ]
-            )
-        ]
+        perceptual += len(old) * float(np.mean([*map(_unit_distance, before, after)]))
         similarity(new, old)
-        vectors[0].append(after[-1].cpu().numpy())
-    vectors[1] = [
-        _layers(embed(images))[-1].cpu().numpy()
-        for images, _ in reference.take(np.arange(min(len(reference), MAX_IMAGES))).chunks()
-    ]
-    made, wanted = (np.concatenate(parts).astype(float) for parts in vectors)
+        vectors.append(after[-1])
+    references = [_layers(embed(images))[-1] for images in _first_images(reference)]
+    made, wanted = (torch.cat(parts).cpu().double().numpy() for parts in (vectors, references))
     return {
         "frechet_distance": frechet_distance(made, wanted),
         "mmd": maximum_mean_discrepancy(made, wanted),
         "ssim": float(similarity.aggregate()),  # type: ignore[arg-type]
-        "perceptual_distance": float(sum(perceptual)) / len(made),
+        "perceptual_distance": perceptual / len(made),
         **diversity(made, wanted),
     }
 
@@ -88,14 +71,9 @@ def frechet_distance(a: np.ndarray, b: np.ndarray) -> float:
 
 def maximum_mean_discrepancy(a: np.ndarray, b: np.ndarray) -> float:
     """The unbiased squared MMD. The Gaussian kernel's width is the median distance in `b`."""
-    within_a, within_b, between = (
-        distance.pdist(a, "sqeuclidean"),
-        distance.pdist(b, "sqeuclidean"),
-        distance.cdist(a, b, "sqeuclidean"),
-    )
-    aa, bb, ab = (
-        np.exp(-squares / np.median(within_b)).mean() for squares in (within_a, within_b, between)
-    )
+    within = [distance.pdist(points, "sqeuclidean") for points in (a, b)]
+    squares, width = [*within, distance.cdist(a, b, "sqeuclidean")], np.median(within[1])
+    aa, bb, ab = (np.exp(-values / width).mean() for values in squares)
     return float(aa + bb - 2 * ab)
 
 
@@ -105,9 +83,8 @@ def diversity(made: np.ndarray, wanted: np.ndarray) -> dict[str, float]:
     def nearest(points: np.ndarray) -> np.ndarray:
         return np.partition(distance.cdist(points, points), 1, axis=1)[:, 1]
 
-    clusters = (
-        KMeans(min(CLUSTERS, len(wanted)), n_init=1, random_state=0).fit(wanted).predict(made)
-    )
+    means = KMeans(min(CLUSTERS, len(wanted)), n_init=1, random_state=0)
+    clusters = means.fit(wanted).predict(made)
     size = min(len(made), len(wanted))
     return {
         "mean_distance": float(distance.pdist(made).mean()),
@@ -119,3 +96,11 @@ def diversity(made: np.ndarray, wanted: np.ndarray) -> dict[str, float]:
 
 def _layers(output: "torch.Tensor | list[torch.Tensor]") -> list[torch.Tensor]:
     return output if isinstance(output, list) else [output.flatten(1)]
+
+
+def _first_images(table: ImageTable) -> Iterator[torch.Tensor]:
+    return (images for images, _ in table.take(slice(MAX_IMAGES)).chunks())
+
+
+def _unit_distance(a: torch.Tensor, b: torch.Tensor) -> float:
+    return float((functional.normalize(a) - functional.normalize(b)).square().sum(1).mean())

@@ -20,9 +20,8 @@ STRIDE = 2 ** len(WIDTHS)
 
 def padded(images: torch.Tensor) -> torch.Tensor:
     """Pad `[B, C, ...]` at the far ends, to sides that are multiples of `STRIDE`."""
-    return functional.pad(
-        images, [amount for side in images.shape[:1:-1] for amount in (0, -side % STRIDE)]
-    )
+    amounts = [amount for side in images.shape[:1:-1] for amount in (0, -side % STRIDE)]
+    return functional.pad(images, amounts)
 
 
 def conv(dimensions: int, before: int, after: int, stride: int = 1, size: int = 3) -> nn.Module:
@@ -73,38 +72,26 @@ class Predictor(nn.Module):
 
     def best(self, readings: Sequence[torch.Tensor]) -> torch.Tensor:
         """`[B, variables]`: the likeliest standardised values."""
-        return torch.stack(
-            [
-                r.argmax(1).float() if c.categories else r[:, 0]
-                for c, r in zip(self.coding.columns, readings, strict=True)
-            ],
-            1,
-        )
+        pairs = zip(self.coding.columns, readings, strict=True)
+        return torch.stack([r.argmax(1).float() if c.categories else r[:, 0] for c, r in pairs], 1)
 
     def confidence(self, readings: Sequence[torch.Tensor]) -> torch.Tensor:
         """`[B, variables]`: the top probability, or one minus the share of variance left."""
-        return torch.stack(
-            [
-                r.softmax(1).amax(1) if c.categories else (1 - (2 * r[:, 1]).exp()).clamp(min=0)
-                for c, r in zip(self.coding.columns, readings, strict=True)
-            ],
-            1,
-        )
+        each = [
+            r.softmax(1).amax(1) if c.categories else (1 - (2 * r[:, 1]).exp()).clamp(min=0)
+            for c, r in zip(self.coding.columns, readings, strict=True)
+        ]
+        return torch.stack(each, 1)
 
     def errors(self, readings: Sequence[torch.Tensor], standard: torch.Tensor) -> torch.Tensor:
         """`[B, variables]` losses, which are 0 where a value is missing."""
-        losses = []
-        for column, reading, value in zip(
-            self.coding.columns, readings, standard.nan_to_num().unbind(1), strict=True
-        ):
+        losses, values = [], standard.nan_to_num().unbind(1)
+        for column, reading, value in zip(self.coding.columns, readings, values, strict=True):
             if column.categories:
                 losses.append(functional.cross_entropy(reading, value.long(), reduction="none"))
             else:
-                square = (reading[:, 0] - value).square()
-                losses.append(
-                    square
-                    + 0.1 * (square.detach() * (-2 * reading[:, 1]).exp() / 2 + reading[:, 1])
-                )
+                square, log_sd = (reading[:, 0] - value).square(), reading[:, 1]
+                losses.append(square + 0.1 * (square.detach() * (-2 * log_sd).exp() / 2 + log_sd))
         return torch.stack(losses, 1) * ~standard.isnan()
 
     @torch.no_grad()
@@ -125,21 +112,16 @@ def fit_predictor(
 ) -> Predictor:
     """Train a predictor of every variable, or of `only` one. `weights` are the rows' chances."""
     torch.manual_seed(seed)
-    model = (
-        Predictor(table.shape, Coding(table.columns).fit(table.values))
-        .centre_on(table)
-        .to(best_device())
-    )
+    model = Predictor(table.shape, Coding(table.columns).fit(table.values))
+    model.centre_on(table).to(best_device())
     chosen = slice(None) if only is None else table.index(only)
+    chances = torch.ones(len(table)) if weights is None else weights
 
     def loss() -> torch.Tensor:
-        rows = torch.multinomial(
-            torch.ones(len(table)) if weights is None else weights, 32, replacement=True
-        )
+        rows = torch.multinomial(chances, 32, replacement=True)
         images, values = (x.to(best_device()) for x in table.batch(rows.numpy()))
-        return model.errors(model(transform(images)), model.coding.standard(values))[
-            :, chosen
-        ].mean()
+        errors = model.errors(model(transform(images)), model.coding.standard(values))
+        return errors[:, chosen].mean()
 
     descend(model.parameters(), loss, steps, 2e-3)
     return model.eval()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from scar_datasets.checks import one_of
 from scar_datasets.errors import ScarError
 from scar_loaders.image_table import ImageTable
 from scar_models.augment.generator import Generator
@@ -21,9 +22,8 @@ def categories(table: ImageTable, name: str) -> np.ndarray:
 
 def labelled(table: ImageTable, *names: str) -> ImageTable:
     """The rows in which these variables are known."""
-    return table.take(
-        np.flatnonzero(np.all([~np.isnan(categories(table, name)) for name in names], axis=0))
-    )
+    missing = np.isnan([categories(table, name) for name in names])
+    return table.take(np.flatnonzero(~missing.any(axis=0)))
 
 
 def inverse_targets(table: ImageTable, target: str, attribute: str) -> torch.Tensor:
@@ -50,23 +50,19 @@ def rebalance(
     model: Generator, table: ImageTable, target: str, attribute: str, mode: str, seed: int = 0
 ) -> ImageTable:
     """The synthetic rows, in the order of the real ones. Both variables must be labelled in all."""
-    if mode not in MODES:
-        raise ScarError(f"The mode is {' or '.join(MODES)}, not {mode!r}.")
-    if target == attribute or not len(table):
-        raise ScarError(
-            "Balancing needs two different variables, and rows in which both are labelled."
-        )
+    mode = one_of("mode", mode, MODES)
+    if table.index(target) == table.index(attribute) or not len(table):
+        raise ScarError("Balancing needs two different variables, and rows that have both labels.")
     torch.manual_seed(seed)
     wanted = inverse_targets(table, target, attribute).split(table.chunk_size)
 
     def chunks() -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         for (images, values), new in zip(table.chunks(), wanted, strict=True):
             do = {target: new, attribute: values[:, table.index(attribute)]}
-            yield (
-                model.counterfactual(images, values, do)
-                if mode == "counterfactual"
-                else model.sample(len(images), do)
-            )
+            if mode == "counterfactual":
+                yield model.counterfactual(images, values, do)
+            else:
+                yield model.sample(len(images), do)
 
     return table.with_rows(chunks(), len(table))
 

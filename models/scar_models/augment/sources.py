@@ -7,12 +7,13 @@ from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import joblib
 
-from scar_datasets.cohort import Cohort
+from scar_datasets.cohort import MIN_PARALLEL, Cohort
 from scar_datasets.errors import ScarError
 from scar_loaders.image_csv import read_image_csv
 from scar_loaders.image_table import Column, ImageTable
+from scar_loaders.loader import process_group
 from scar_loaders.views import DEMENTIA_SLICES, Slices
 from scar_models.inputs import name_matcher, read_edge_list
 
@@ -49,29 +50,30 @@ class Source:
         columns: Sequence[Column] | None = None,
         do: Any = None,
         pairs: Any = None,
+        parallel: bool = False,
         progress: bool = False,
     ) -> ImageTable:
-        """One split. `do` and `pairs` are for simulated data, as in `dataloader`."""
+        """One split. `do` and `pairs` are as in `dataloader`; `parallel` uses every core."""
+        options: dict[str, Any] = {
+            "variables": self.variables,
+            "columns": columns,
+            "progress": progress,
+        }
         if self.is_simulated:
             cohort = Cohort(self.name, split, size=size, resolution=self.resolution, do=do)
             view = Slices(through=self.slices) if self.slices else None
-            table = ImageTable.from_cohort(
-                cohort, view, self.variables, columns=columns, pairs=pairs, progress=progress
-            )
+            cores = joblib.cpu_count() // process_group()[1]
+            workers = cores if parallel and cores > 1 and len(cohort) >= MIN_PARALLEL else 0
+            table = ImageTable.from_cohort(cohort, view, pairs=pairs, workers=workers, **options)
         else:
-            options = {
-                "variables": self.variables,
-                "columns": columns,
-                "patient": self.patient,
-                "shape": self.side,
-            }
-            table = read_image_csv(self.name, split, progress=progress, **options)  # type: ignore[arg-type]
-            table = table.take(np.arange(len(table))[:size])
-        return (
-            replace(table, edges=read_edges(Path(self.graph), [c.name for c in table.columns]))
-            if self.graph
-            else table
-        )
+            table = read_image_csv(
+                self.name, split, patient=self.patient, shape=self.side, **options
+            )
+            table = table.take(slice(size))
+        if self.graph:
+            names = [column.name for column in table.columns]
+            table = replace(table, edges=read_edges(Path(self.graph), names))
+        return table
 
 
 def read_edges(path: Path, names: Sequence[str]) -> tuple[tuple[str, str], ...]:
@@ -83,12 +85,9 @@ def read_edges(path: Path, names: Sequence[str]) -> tuple[tuple[str, str], ...]:
         return tuple(read_edge_list(path, names))
     match, edges = name_matcher(names), []
     for number, line in enumerate(text.splitlines(), 1):
+        groups = filter(None, re.split("-+>", line.partition("#")[0].strip(" ;\t")))
         try:
-            steps = [
-                [match(name.strip()) for name in step.split(",")]
-                for step in re.split("-+>", line.partition("#")[0].strip(" ;\t"))
-                if step
-            ]
+            steps = [[match(name.strip()) for name in group.split(",")] for group in groups]
         except ScarError as error:
             raise ScarError(f"Line {number} of {path}: {error}") from None
         edges += [edge for causes, effects in pairwise(steps) for edge in product(causes, effects)]

@@ -2,8 +2,8 @@
 
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, replace
-from functools import cached_property, partial
+from dataclasses import asdict
+from functools import cache, partial
 from itertools import chain, product
 from pathlib import Path
 from typing import Any
@@ -15,17 +15,22 @@ from torch.nn import functional
 from tqdm import tqdm
 
 from scar_datasets.errors import ScarError
-from scar_datasets.files import atomic, exclusive, write
+from scar_datasets.files import exclusive, write
 from scar_datasets.store.staging import check_same
-from scar_loaders.image_table import Column, ImageTable
+from scar_loaders.image_table import ImageTable
 from scar_models.augment import measures
 from scar_models.augment.generator import Generator
-from scar_models.augment.predictor import fit_predictor
-from scar_models.augment.rebalance import categories, labelled, rebalance, resample_to_bias
+from scar_models.augment.predictor import Predictor, fit_predictor
+from scar_models.augment.rebalance import categories, rebalance, resample_to_bias
 from scar_models.augment.study_config import Study
+from scar_models.augment.study_data import StudyData
 from scar_models.augment.study_report import write_study_report
 from scar_models.augment.train import LEARNING_RATE, train
+from scar_models.memory import remembered
 from scar_models.training import Plan, best_device
+
+_GRID = ("biases", "labels", "seeds", "conditionings", "modes")
+"""The settings that may change when a study is resumed."""
 
 
 def run_study(
@@ -33,219 +38,135 @@ def run_study(
     folder: Path,
     *,
     embedding: measures.Embedding | None = None,
+    parallel: bool = False,
     progress: bool = False,
 ) -> pd.DataFrame:
     """Run or resume a study in `folder`, write its report, and return one row for each classifier.
 
     The default embedding is an encoder that is trained on the whole, unbiased pool.
     """
-    settings = asdict(study) | {
-        "embedding": getattr(embedding, "__name__", type(embedding).__name__)
-    }
-    fixed = {
-        k: v
-        for k, v in settings.items()
-        if k not in ("biases", "labels", "seeds", "conditionings", "modes")
-    }
-    refusal = ScarError(f"Another process is running a study in {folder}.")
-    with exclusive(folder / ".lock", refusal):
+    settings = asdict(study)
+    settings["embedding"] = getattr(embedding, "__name__", type(embedding).__name__)
+
+    @cache
+    @torch.enable_grad()
+    def encoder() -> Predictor:
+        return fit_predictor(data.pool, 2 * study.classifier_steps, seed=0)
+
+    def embed(images: torch.Tensor) -> Any:
+        return embedding(images) if embedding else encoder().features(images.to(best_device()))
+
+    with exclusive(folder / ".lock", ScarError(f"Another process runs a study in {folder}.")):
         if (folder / "study.json").exists():
+            fixed = {name: value for name, value in settings.items() if name not in _GRID}
             check_same(folder, json.loads((folder / "study.json").read_bytes()), fixed)
         write(folder / "study.json", json.dumps(settings, indent=1).encode())
-        data = _Data(study, folder, embedding, progress)
+        data = StudyData(study, folder / "data", parallel=parallel, progress=progress)
         grid = list(product(study.seeds, study.biases, study.labels))
-        cells = tqdm(grid, "Study", unit="setting", disable=not progress)
-        results = pd.DataFrame(row for cell in cells for row in _Cell(data, *cell).results())
+        cells = (
+            _Cell(study, data, embed, folder / "runs", *key)
+            for key in tqdm(grid, "Study", unit="setting", disable=not progress)
+        )
+        results = pd.DataFrame(row for cell in cells for row in cell.results())
     write_study_report(results, folder, settings)
     return results
-
-
-class _Data:
-    """What all settings share. Tables are kept in the folder, so that a resumed study has them."""
-
-    def __init__(
-        self, study: Study, folder: Path, embedding: measures.Embedding | None, progress: bool
-    ) -> None:
-        self.study, self.folder, self._embedding = study, folder, embedding
-        self._read = partial(study.source.read, progress=progress)
-        self.pool = self._kept("pool", lambda: self._read("train", study.pool_size))
-        categories(self.pool, study.target), categories(self.pool, study.attribute)
-
-    @cached_property
-    def tests(self) -> dict[str, ImageTable]:
-        study, columns = self.study, self.pool.columns
-        tests = {
-            "": self._kept("test", lambda: self._read("test", study.test_size, columns=columns))
-        }
-        if isinstance(study.shift, str):
-            tests["shifted_"] = replace(study.source, name=study.shift).read(
-                "all", study.test_size, columns=columns
-            )
-        elif study.shift:
-            tests["shifted_"] = self._kept(
-                "shifted",
-                lambda: self._read("test", study.test_size, columns=columns, do=study.shift),
-            )
-        return {
-            prefix: labelled(table, study.target, study.attribute)
-            for prefix, table in tests.items()
-        }
-
-    @cached_property
-    def true_counterfactuals(self) -> ImageTable:
-        """The pool, had each subject's target been the other value."""
-        target = self.study.target
-        total = sum(map(float, self.pool.columns[self.pool.index(target)].categories))
-
-        def flip(variables: dict[str, float], _: Any) -> dict[str, float]:
-            return {target: total - variables[target]}
-
-        return self._kept(
-            "true",
-            lambda: self._read(
-                "train", self.study.pool_size, columns=self.pool.columns, pairs=flip
-            ),
-        )
-
-    @cached_property
-    def embed(self) -> measures.Embedding:
-        if self._embedding:
-            return self._embedding
-        encoder = fit_predictor(self.pool, 2 * self.study.classifier_steps, seed=0)
-        return lambda images: encoder.features(images.to(best_device()))
-
-    def _kept(self, name: str, read: Callable[[], ImageTable]) -> ImageTable:
-        images, about = self.folder / "data" / f"{name}.npy", self.folder / "data" / f"{name}.json"
-        if not about.exists():
-            table = read()
-            with atomic(images) as scratch:
-                np.save(scratch, table.store)
-            content = {
-                "rows": table.rows.tolist(),
-                "values": table.values.tolist(),
-                "columns": [*map(asdict, table.columns)],
-                "edges": table.edges,
-            }
-            write(about, json.dumps(content).encode())
-        kept = json.loads(about.read_bytes())
-        columns = tuple(Column(c["name"], tuple(c["categories"])) for c in kept["columns"])
-        return ImageTable(
-            np.load(images, "c"),
-            np.array(kept["rows"]),
-            np.array(kept["values"], np.float32),
-            columns,
-            tuple(map(tuple, kept["edges"])),
-        )
 
 
 class _Cell:
     """One seed, bias and share of labels."""
 
-    def __init__(self, data: _Data, seed: int, bias: float, labels: float) -> None:
-        self.data, self.study, self.seed = data, data.study, seed
+    def __init__(
+        self,
+        study: Study,
+        data: StudyData,
+        embed: measures.Embedding,
+        runs: Path,
+        seed: int,
+        bias: float,
+        labels: float,
+    ) -> None:
+        self.study, self.data, self.embed, self.seed = study, data, embed, seed
         self.key = {"seed": seed, "bias": bias, "labels": labels}
-        self.folder = data.folder / "runs" / f"seed{seed}-bias{bias:g}-labels{labels:g}"
-        study, rng = data.study, np.random.default_rng(seed)
-        rows = resample_to_bias(
-            data.pool, study.target, study.attribute, bias, study.train_size, rng
-        )
+        self.folder = runs / f"seed{seed}-bias{bias:g}-labels{labels:g}"
+        self.pair, rng = (study.target, study.attribute), np.random.default_rng(seed)
+        rows = resample_to_bias(data.pool, *self.pair, bias, study.train_size, rng)
         self.known = rows[: max(round(labels * len(rows)), 4)]
         self.real, self.biased = data.pool.take(self.known), data.pool.take(rows)
         self.biased.values[len(self.known) :] = np.nan
-        self._generators: dict[str, Generator] = {}
+        self._generator = cache(self._train_generator)
 
     def results(self) -> Iterator[dict[str, Any]]:
         methods: dict[str, Callable[[], dict[str, float]]] = {
-            "none": lambda: self._classify(self.real),
-            "reweighting": lambda: self._classify(self.real, weights=self._inverse_frequencies()),
-            "plain augmentation": lambda: self._classify(self.real, transform=_jitter),
+            "none": partial(self._classify, self.real),
+            "reweighting": partial(self._classify, self.real, weights=self._inverse_frequencies()),
+            "plain augmentation": partial(self._classify, self.real, transform=_jitter),
         }
         for kind, mode in product(self.study.conditionings, self.study.modes):
-            methods[f"{kind} {mode}"] = partial(self._generated, kind, mode)
+            methods[f"{kind} {mode}"] = partial(self._with_generated, kind, mode)
         if self.study.source.is_simulated:
-            methods["true counterfactuals"] = lambda: self._augmented(
-                self.data.true_counterfactuals.take(self.known)
-            )
+            methods["true counterfactuals"] = self._with_true
         for method, run in methods.items():
-            path = self.folder / f"{method.replace(' ', '-')}.json"
-            if not path.exists():
-                write(path, json.dumps(run()).encode())
-            yield {**self.key, "method": method, **json.loads(path.read_bytes())}
+            scores = remembered(self.folder / f"{method.replace(' ', '-')}.json", run)
+            yield {**self.key, "method": method, **scores}
 
-    def _generated(self, kind: str, mode: str) -> dict[str, float]:
-        return self._augmented(
-            rebalance(
-                self._generator(kind),
-                self.real,
-                self.study.target,
-                self.study.attribute,
-                mode,
-                self.seed,
-            )
+    def _with_generated(self, kind: str, mode: str) -> dict[str, float]:
+        return self._with(rebalance(self._generator(kind), self.real, *self.pair, mode, self.seed))
+
+    def _with_true(self) -> dict[str, float]:
+        return self._with(self.data.true_counterfactuals.take(self.known))
+
+    def _with(self, synthetic: ImageTable) -> dict[str, float]:
+        real = self.real
+        both = real.with_rows(chain(real.chunks(), synthetic.chunks()), 2 * len(real))
+        scores = self._classify(both)
+        return scores | measures.quality_and_diversity(
+            real, synthetic, self.data.tests[""], self.embed
         )
 
-    def _generator(self, kind: str) -> Generator:
+    def _train_generator(self, kind: str) -> Generator:
         """With every label known, the VAE does not depend on the conditioning, so all share one."""
-        if kind not in self._generators:
-            trained = kind if np.isnan(self.biased.values).any() else "causal"
-            plan = Plan(self.study.generator_steps, LEARNING_RATE, seed=self.seed, save_every=300)
-            self._generators[kind] = model = train(
-                self.biased, self.folder / trained, plan, trained, view=self.study.source.view
-            )
-            if trained != kind:
-                torch.manual_seed(self.seed)
-                model.set_conditioning(kind, self.biased.edges)
-                model.fit_conditioning(self.biased.values)
-        return self._generators[kind]
-
-    def _augmented(self, synthetic: ImageTable) -> dict[str, float]:
-        both = self.real.with_rows(
-            chain(self.real.chunks(), synthetic.chunks()), 2 * len(self.real)
+        trained = kind if np.isnan(self.biased.values).any() else "causal"
+        plan = Plan(self.study.generator_steps, LEARNING_RATE, seed=self.seed, save_every=300)
+        model = train(
+            self.biased, self.folder / trained, plan, trained, view=self.study.source.view
         )
-        return self._classify(both) | measures.quality_and_diversity(
-            self.real, synthetic, self.data.tests[""], self.data.embed
-        )
+        if trained != kind:
+            torch.manual_seed(self.seed)
+            model.set_conditioning(kind, self.biased.edges)
+            model.fit_conditioning(self.biased.values)
+        return model
 
     def _classify(self, table: ImageTable, **options: Any) -> dict[str, float]:
-        study = self.study
+        study, target = self.study, self.study.target
+        model = fit_predictor(table, study.classifier_steps, self.seed, only=target, **options)
         result: dict[str, float] = {}
-        model = fit_predictor(
-            table, study.classifier_steps, self.seed, only=study.target, **options
-        )
         for prefix, test in self.data.tests.items():
             groupings = {study.attribute: categories(test, study.attribute)}
             if study.age:
-                age = test.values[:, test.index(study.age)]
-                groupings[study.age] = np.where(
-                    np.isnan(age), -1, np.digitize(age, np.nanquantile(age, [1 / 3, 2 / 3]))
-                )
-            scores = model.read_table(test)[test.index(study.target)].diff()[:, 0].numpy()
-            result |= {
-                prefix + k: v
-                for k, v in measures.classification(
-                    categories(test, study.target), scores, groupings
-                ).items()
-            }
+                groupings[study.age] = _thirds(test.values[:, test.index(study.age)])
+            logits = model.read_table(test)[test.index(target)].diff()[:, 0].numpy()
+            scores = measures.classification(categories(test, target), logits, groupings)
+            result |= {prefix + name: score for name, score in scores.items()}
         return result
 
     def _inverse_frequencies(self) -> torch.Tensor:
-        cells = (
-            2 * categories(self.real, self.study.target)
-            + categories(self.real, self.study.attribute)
-        ).astype(int)
+        target, attribute = (categories(self.real, name).astype(int) for name in self.pair)
+        cells = 2 * target + attribute
         return torch.tensor(1 / np.bincount(cells)[cells])
+
+
+def _thirds(values: np.ndarray) -> np.ndarray:
+    """0, 1 or 2 by rank, and -1 for a missing value."""
+    thirds = np.digitize(values, np.nanquantile(values, [1 / 3, 2 / 3]))
+    return np.where(np.isnan(values), -1, thirds)
 
 
 def _jitter(images: torch.Tensor) -> torch.Tensor:
     """Plain augmentation: a small affine change, a gain and some noise for each image."""
     count, dimensions = len(images), images.ndim - 2
-    matrices = torch.eye(dimensions, dimensions + 1) + 0.05 * (
-        2 * torch.rand(count, dimensions, dimensions + 1) - 1
-    )
-    grid = functional.affine_grid(
-        matrices.to(images.device), list(images.shape), align_corners=False
-    )
+    change = 0.05 * (2 * torch.rand(count, dimensions, dimensions + 1) - 1)
+    matrices = (torch.eye(dimensions, dimensions + 1) + change).to(images.device)
+    grid = functional.affine_grid(matrices, list(images.shape), align_corners=False)
     gain = 1 + 0.05 * torch.randn(count, *[1] * (dimensions + 1), device=images.device)
-    return functional.grid_sample(
-        images, grid, align_corners=False
-    ) * gain + 0.01 * torch.randn_like(images)
+    moved = functional.grid_sample(images, grid, align_corners=False)
+    return moved * gain + 0.01 * torch.randn_like(images)

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from scar_datasets.causal.yaml_text import parse_yaml
-from scar_datasets.checks import number, whole
-from scar_datasets.errors import ScarError, suggest
+from scar_datasets.checks import number, one_of, whole
+from scar_datasets.errors import ScarError
 from scar_loaders.views import parse_planes
 from scar_models.augment.conditioning import CONDITIONINGS
 from scar_models.augment.rebalance import MODES
@@ -46,15 +46,13 @@ class Study:
         path = BUILT_IN / f"{name}.yaml" if name in ("dementia", "paper") else Path(name)
         content = {key.lower(): value for key, value in parse_yaml(path.read_bytes()).items()}
         own, of_source = [f.name for f in fields(cls)], [f.name for f in fields(Source)][1:]
-        for key in content.keys() - {*own, *of_source}:
-            raise ScarError(f"A study has no key {key!r}.{suggest(key, own + of_source)}")
-        for key in {"source", "target", "attribute"} - content.keys():
-            raise ScarError(f"{path} needs the key {key!r}.")
+        for key in content:
+            one_of("key of a study named", key, own + of_source)
+        if absent := [key for key in ("source", "target", "attribute") if key not in content]:
+            raise ScarError(f"{path} needs the key {absent[0]!r}.")
         values = {key: _checked(key, value, path.parent) for key, value in content.items()}
-        source = Source(
-            values.pop("source"), **{key: values.pop(key) for key in of_source if key in values}
-        )
-        return cls(source, **values)
+        view = {key: values.pop(key) for key in of_source if key in values}
+        return cls(Source(values.pop("source"), **view), **values)
 
     def quick(self) -> "Study":
         """One seed, at the strongest bias, with the most and the fewest labels, on less data."""
@@ -80,21 +78,18 @@ def _checked(key: str, value: Any, folder: Path) -> Any:
     if key == "seeds":
         return tuple(whole(key, item, 0, 2**32) for item in items)
     if key in ("conditionings", "modes"):
-        known = list(CONDITIONINGS if key == "conditionings" else MODES)
-        if not all(item in known for item in items):
-            raise ScarError(f"{key} are among {', '.join(known)}, not {value!r:.60}.")
-        return tuple(items)
-    if key in ("slices", "variables"):
-        return tuple(parse_planes(map(str, items)) if key == "slices" else map(str, items))
+        return tuple(
+            one_of(key[:-1], item, MODES if key == "modes" else CONDITIONINGS) for item in items
+        )
+    if key == "slices":
+        return tuple(parse_planes(",".join(map(str, items))))
+    if key == "variables":
+        return tuple(map(str, items))
     if key == "resolution":
         return number(key, value, 0.4, 16)
     if key == "shift" and isinstance(value, dict):
         return value
     if not isinstance(value, str):
         raise ScarError(f"{key} should be text, not {value!r:.60}.")
-    is_file = (
-        key in ("source", "graph", "shift")
-        and not value.startswith("scar/")
-        and (folder / value).exists()
-    )
-    return str((folder / value).resolve()) if is_file else value
+    may_be_file = key in ("source", "graph", "shift") and not value.startswith("scar/")
+    return str((folder / value).resolve()) if may_be_file and (folder / value).exists() else value

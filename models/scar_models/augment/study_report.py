@@ -21,11 +21,9 @@ def write_study_report(results: pd.DataFrame, folder: Path, settings: Mapping[st
     means, margins = groups.mean(), groups.sem() * stats.t.ppf(0.975, groups.count() - 1)
 
     def table(columns: list[str]) -> pd.DataFrame:
-        pairs = {
-            name: series
-            for c in columns
-            for name, series in ((c, means[c]), (f"{c}_margin", margins[c]))
-        }
+        pairs: dict[str, pd.Series] = {}
+        for name in columns:
+            pairs |= {name: means[name], f"{name}_margin": margins[name]}
         return pd.DataFrame(pairs).dropna(subset=columns[:1]).reset_index()
 
     scores = [c for c in means if c.removeprefix("shifted_") in ("auc", "accuracy", "f1")]
@@ -36,46 +34,33 @@ def write_study_report(results: pd.DataFrame, folder: Path, settings: Mapping[st
     if "true counterfactuals" in set(results["method"]):
         auc = means["auc"].unstack("method")
         share = auc.sub(auc["none"], axis=0).div(auc["true counterfactuals"] - auc["none"], axis=0)
-        tables["classification"] = tables["classification"].join(
-            share.stack().rename("share_won_back"), on=_KEYS
-        )
+        won_back = share.stack().rename("share_won_back")
+        tables["classification"] = tables["classification"].join(won_back, on=_KEYS)
     write_csv(results, folder / "results.csv")
     write_report(folder, tables, {"settings": settings})
-    for name, columns in (
-        ("auc", [c for c in scores if c.endswith("auc")]),
-        ("fairness", gaps[:2]),
-    ):
-        _draw(results, columns, folder / f"{name}.png")
+    _draw(results, [c for c in scores if c.endswith("auc")], folder / "auc.png")
+    _draw(results, gaps[:2], folder / "fairness.png")
 
 
 def _draw(results: pd.DataFrame, measures: list[str], path: Path) -> None:
     """A dot for each seed and a bar for their mean; a row of panels for each bias and measure."""
     biases, shares, methods = (list(results[key].unique()) for key in _KEYS)
     rows = [(bias, measure) for bias in biases for measure in measures]
-    figure = Figure(
-        (2.4 + 3.2 * len(shares), 0.27 * len(methods) * len(rows) + 0.7 * len(rows)),
-        layout="constrained",
-    )
+    size = 2.4 + 3.2 * len(shares), (0.27 * len(methods) + 0.7) * len(rows)
+    figure = Figure(size, layout="constrained")
     panels = figure.subplots(len(rows), len(shares), sharex=True, sharey=True, squeeze=False)
     for (r, c), axes in np.ndenumerate(panels):
         (bias, measure), share = rows[r], shares[c]
         part = results[(results["bias"] == bias) & (results["labels"] == share)]
-        axes.plot(
-            part[measure], [*map(methods.index, part["method"])], ".", color="#0072b2", alpha=0.6
+        places, means = (
+            [*map(methods.index, part["method"])],
+            part.groupby("method")[measure].mean(),
         )
-        axes.plot(
-            part.groupby("method")[measure].mean()[methods],
-            range(len(methods)),
-            "|",
-            color="black",
-            ms=12,
-        )
+        axes.plot(part[measure], places, ".", color="#0072b2", alpha=0.6)
+        axes.plot(means[methods], range(len(methods)), "|", color="black", ms=12)
         axes.set_yticks(range(len(methods)), methods, size=8)
         axes.set_ylim(len(methods) - 0.5, -0.5)
-        axes.set_title(
-            f"{measure.replace('_', ' ')}: bias {bias:g}, {share:.0%} labelled",
-            size=9,
-            parse_math=False,
-        )
+        title = f"{measure.replace('_', ' ')}: bias {bias:g}, {share:.0%} labelled"
+        axes.set_title(title, size=9, parse_math=False)
         axes.grid(axis="x", alpha=0.3)
     save(figure, path)

@@ -7,6 +7,7 @@ training, and a counterfactual can carry the real image's own detail along with 
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -50,16 +51,11 @@ class HierarchicalVAE(nn.Module):
         self.top = nn.Linear(TOP_LATENT, DECODER_WIDTHS[0] * math.prod(self.encoder.cells))
         self.ups = nn.ModuleList(conv(d, a, b) for a, b in pairwise(DECODER_WIDTHS))
         levels = list(zip(DECODER_WIDTHS[1:], WIDTHS[2:0:-1], MAP_LATENTS, strict=True))
-        self.posteriors = nn.ModuleList(
-            conv(d, state + seen, 2 * latent) for state, seen, latent in levels
-        )
-        self.injections = nn.ModuleList(
-            conv(d, latent, state, size=1) for state, _, latent in levels
-        )
+        self.posteriors = nn.ModuleList(conv(d, state + seen, 2 * z) for state, seen, z in levels)
+        self.injections = nn.ModuleList(conv(d, z, state, size=1) for state, _, z in levels)
         self.out = conv(d, DECODER_WIDTHS[-1], outputs)
-        self.direct = nn.Parameter(
-            torch.zeros(width, outputs, *(side * STRIDE // 2 for side in self.encoder.cells))
-        )
+        half = [side * STRIDE // 2 for side in self.encoder.cells]
+        self.direct = nn.Parameter(torch.zeros(width, outputs, *half))
         self.broad = nn.Parameter(torch.zeros(TOP_LATENT, outputs, *self.encoder.cells))
         self.affine = nn.Parameter(torch.zeros(width, d, d + 1))
         self.pose = nn.Parameter(torch.zeros(TOP_LATENT, d, d + 1))
@@ -85,14 +81,10 @@ class HierarchicalVAE(nn.Module):
         return self._run(variables, latents=latents)
 
     def draw_latents(self, count: int) -> list[torch.Tensor]:
-        maps = [
-            (latent, *(side * 2 ** (n + 1) for side in self.encoder.cells))
-            for n, latent in enumerate(MAP_LATENTS)
-        ]
-        return [
-            torch.randn(count, *shape, device=self.template.device)
-            for shape in [(TOP_LATENT,), *maps]
-        ]
+        shapes = [[TOP_LATENT]]
+        for n, channels in enumerate(MAP_LATENTS, 1):
+            shapes.append([channels, *(side * 2**n for side in self.encoder.cells)])
+        return [torch.randn(count, *shape, device=self.template.device) for shape in shapes]
 
     @torch.no_grad()
     def prune(self, amount: float) -> None:
@@ -129,9 +121,8 @@ class HierarchicalVAE(nn.Module):
         def draw(posterior: torch.Tensor) -> None:
             mean, log_sd = posterior.float().chunk(2, 1)
             log_sd = log_sd.clamp(-6, 2) - 1
-            divergence.add_(
-                ((mean.square() + (2 * log_sd).exp() - 1) / 2 - log_sd).flatten(1).sum(1)
-            )
+            each = (mean.square() + (2 * log_sd).exp() - 1) / 2 - log_sd
+            divergence.add_(each.flatten(1).sum(1))
             used.append(mean + log_sd.exp() * torch.randn_like(mean) if sample else mean)
 
         if features:
@@ -140,41 +131,38 @@ class HierarchicalVAE(nn.Module):
         for level, up in enumerate(self.ups):
             state = up(functional.interpolate(functional.silu(state), scale_factor=2))
             if features:
-                draw(
-                    self.posteriors[level](
-                        torch.cat([functional.silu(state), features[2 - level]], 1)
-                    )
-                )
+                seen = torch.cat([functional.silu(state), features[2 - level]], 1)
+                draw(self.posteriors[level](seen))
             state = state + self.injections[level](used[level + 1])
 
-        mode, half = "bilinear" if self.dimensions == 2 else "trilinear", self.direct.shape[2:]
+        shift, shade = self._local_fields(state, used[0], variables, freedom)
+        shift = shift + self._affine_shift(shift, used[0], variables, freedom)
+        templates = self.template.expand(len(variables), *self.shape).flatten(0, 1)[:, None]
+        warped = _sample(templates, shift, "border")
+        image = warped + 0.1 * shade * (0.2 + warped)
+        return Decoded(image.view(-1, *self.shape), shift, used, divergence)
+
+    def _local_fields(
+        self, state: torch.Tensor, top: torch.Tensor, variables: torch.Tensor, freedom: float
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Each channel's shift and shading, summed from coarse to fine."""
+        mode = "bilinear" if self.dimensions == 2 else "trilinear"
+        resize = partial(functional.interpolate, mode=mode)
         fields = self.out(functional.silu(state))
-        fields = fields + functional.interpolate(
-            torch.tensordot(used[0], self.broad, 1), fields.shape[2:], mode=mode
-        )
-        fields = functional.interpolate(fields, half, mode=mode) + 2 * _effect(
-            variables, self.direct
-        )
-        fields = functional.interpolate(freedom * fields.float(), scale_factor=2, mode=mode)[
-            :, :, *map(slice, self.shape[1:])
-        ]
+        fields = fields + resize(torch.tensordot(top, self.broad, 1), fields.shape[2:])
+        fields = resize(fields, self.direct.shape[2:]) + 2 * _effect(variables, self.direct)
+        fields = resize(freedom * fields.float(), scale_factor=2)[:, :, *map(slice, self.shape[1:])]
         fields = fields.reshape(-1, self.dimensions + 1, *self.shape[1:])
-        shift, shade = 2 * fields[:, : self.dimensions], fields[:, self.dimensions :]
-        affine = _effect(
-            variables, self.affine, self.precision if freedom < 1 else None
-        ) + 0.1 * freedom * torch.tensordot(used[0], self.pose, 1)
-        places = torch.stack([*_places(shift), torch.ones_like(shift[0, 0])])
-        shift = shift + 0.25 * max(self.shape[1:]) * torch.tensordot(
-            affine.float().repeat_interleave(self.shape[0], 0), places, 1
-        )
-        warped = _sample(
-            self.template.expand(len(variables), *self.shape).flatten(0, 1)[:, None],
-            shift,
-            "border",
-        )
-        return Decoded(
-            (warped + 0.1 * shade * (0.2 + warped)).view(-1, *self.shape), shift, used, divergence
-        )
+        return 2 * fields[:, : self.dimensions], fields[:, self.dimensions :]
+
+    def _affine_shift(
+        self, like: torch.Tensor, top: torch.Tensor, variables: torch.Tensor, freedom: float
+    ) -> torch.Tensor:
+        affine = _effect(variables, self.affine, self.precision if freedom < 1 else None)
+        affine = affine + 0.1 * freedom * torch.tensordot(top, self.pose, 1)
+        affine = affine.float().repeat_interleave(self.shape[0], 0)
+        places = torch.stack([*_places(like), torch.ones_like(like[0, 0])])
+        return 0.25 * max(self.shape[1:]) * torch.tensordot(affine, places, 1)
 
 
 def _effect(
@@ -187,28 +175,20 @@ def _effect(
     over.
     """
     value = torch.tensordot(variables, functional.hardshrink(effects.detach(), NEGLIGIBLE), 1)
+    if not torch.is_grad_enabled():
+        return value
     whitened = variables if precision is None else variables @ precision
-    return (
-        value + torch.tensordot(whitened, effects - effects.detach(), 1)
-        if torch.is_grad_enabled()
-        else value
-    )
+    return value + torch.tensordot(whitened, effects - effects.detach(), 1)
 
 
 def _places(like: torch.Tensor) -> Sequence[torch.Tensor]:
     """Each voxel's coordinates, from -1 to 1."""
-    return torch.meshgrid(
-        *(torch.linspace(-1, 1, side, device=like.device) for side in like.shape[2:]), indexing="ij"
-    )
+    axes = [torch.linspace(-1, 1, side, device=like.device) for side in like.shape[2:]]
+    return torch.meshgrid(*axes, indexing="ij")
 
 
 def _sample(images: torch.Tensor, shift: torch.Tensor, padding: str) -> torch.Tensor:
     """Read `images` at each voxel's own place plus `shift`."""
-    sides = images.shape[2:]
-    places = _places(shift)
-    grid = [
-        places[axis] + shift[:, axis] * (2 / max(side - 1, 1)) for axis, side in enumerate(sides)
-    ]
-    return functional.grid_sample(
-        images, torch.stack(grid[::-1], -1), padding_mode=padding, align_corners=True
-    )
+    places, steps = _places(shift), [2 / max(side - 1, 1) for side in images.shape[2:]]
+    grid = torch.stack([places[a] + shift[:, a] * step for a, step in enumerate(steps)][::-1], -1)
+    return functional.grid_sample(images, grid, padding_mode=padding, align_corners=True)

@@ -1,11 +1,11 @@
 """Open simulated or real tumor cases from one kind of argument."""
 
-from pathlib import Path
-
 from scar_datasets.causal.recipe import locate
 from scar_datasets.causal.settings import CONTRASTS
 from scar_datasets.cohort import Cohort
 from scar_datasets.errors import ScarError
+from scar_datasets.store.files import STAGING
+from scar_datasets.store.manifest import MANIFEST
 from scar_loaders.brats import BratsCases
 
 
@@ -16,21 +16,22 @@ def open_cases(
 
     For real cases, the split `test` is all of them.
     """
-    path = Path() if source.startswith("hf://") else locate(source)
-    real = path.name.lower().endswith((".nii", ".nii.gz")) or (
-        path.is_dir() and not (path / "recipe.yaml").exists()
-    )
-    if real and not source.startswith("hf://"):
-        cases = BratsCases(
-            path, "all" if split == "test" else split, n4=n4, labelled=True, seed=seed or 0
-        )
+    if _is_real(source):
+        part = "all" if split == "test" else split
+        cases = BratsCases(locate(source), part, n4=n4, labelled=True, seed=seed or 0)
         cases.files = cases.files[:size]
         return cases
     cohort = Cohort(source, split, size=size, seed=seed)
     schema = cohort.schema
     if not schema.has_tumor or schema.channels != list(CONTRASTS) or schema.resolution != 1:
-        raise ScarError(
-            f"{source} needs tumors and the contrasts {', '.join(CONTRASTS)} at 1 mm, as scar/tumor"
-            " has."
-        )
+        raise ScarError(f"{source} needs tumors in all four contrasts at 1 mm, as scar/tumor has.")
     return cohort
+
+
+def _is_real(source: str) -> bool:
+    if source.startswith("hf://"):
+        return False
+    path = locate(source)
+    if path.is_dir():
+        return not any((path / name).exists() for name in (MANIFEST, STAGING))
+    return path.name.lower().endswith((".nii", ".nii.gz"))

@@ -17,10 +17,8 @@ def normalise(image: np.ndarray, reference: np.ndarray | None = None) -> np.ndar
 
     The mean and spread come from percentiles, so that a large tumor does not shift them.
     """
-    out = np.zeros_like(image)
-    for target, channel, whole in zip(
-        out, image, image if reference is None else reference, strict=True
-    ):
+    out, reference = np.zeros_like(image), image if reference is None else reference
+    for target, channel, whole in zip(out, image, reference, strict=True):
         if (brain := whole[whole > 0]).size:
             low, middle, high = np.percentile(brain, [10, 50, 90]).astype(np.float32)
             scores = (channel - middle) / max((high - low) / 2, middle / 100)
@@ -45,28 +43,15 @@ class Augment:
     """The paper's augmentation, and the ways in which clinical scans differ between contrasts."""
 
     def __init__(self) -> None:
-        self._spatial = tio.Compose(
-            [
-                tio.RandomFlip(axes=(0, 1, 2)),
-                tio.RandomAffine(scales=0.15, degrees=15, default_pad_value=0, p=0.08),
-                tio.RandomElasticDeformation(
-                    num_control_points=5, max_displacement=4, locked_borders=1, p=0.01
-                ),
-            ],
-            copy=False,
-        )
-        self._intensity = tio.Compose(
-            [tio.RandomGamma(0.2, p=0.2), tio.RandomNoise(std=0.15, p=0.3)], copy=False
-        )
+        affine = tio.RandomAffine(scales=0.15, degrees=15, default_pad_value=0, p=0.08)
+        elastic = tio.RandomElasticDeformation(5, max_displacement=4, locked_borders=1, p=0.01)
+        gamma, noise = tio.RandomGamma(0.2, p=0.2), tio.RandomNoise(std=0.15, p=0.3)
+        self._spatial = tio.Compose([tio.RandomFlip(axes=(0, 1, 2)), affine, elastic], copy=False)
+        self._intensity = tio.Compose([gamma, noise], copy=False)
 
     def __call__(self, patch: Sample) -> Sample:
         brain = torch.from_numpy(patch["brain"])
-        image = torch.stack(
-            [
-                _vary_acquisition(torch.from_numpy(channel), mask)
-                for channel, mask in zip(patch["image"], brain, strict=True)
-            ]
-        )
+        image = torch.stack([*map(_vary_acquisition, torch.from_numpy(patch["image"]), brain)])
         image = self._intensity(image) * brain
         if torch.rand(()) < MODALITY_DROPOUT:
             image[int(torch.randint(len(image), ()))] = 0
@@ -83,29 +68,26 @@ def _vary_acquisition(channel: torch.Tensor, brain: torch.Tensor) -> torch.Tenso
     gain, offset, shading, grain, rim, thick, moved = torch.rand(7).tolist()
     image, shape = channel[None, None], channel.shape
 
-    def smooth_noise(*sides: int) -> torch.Tensor:
-        return functional.interpolate(torch.randn(1, 1, *sides), shape, mode="trilinear")
+    def enlarged(coarse: torch.Tensor) -> torch.Tensor:
+        return functional.interpolate(coarse, shape, mode="trilinear")
+
+    def smooth_noise(side: float | torch.Tensor) -> torch.Tensor:
+        return enlarged(torch.randn(1, 1, *[int(side)] * 3))
 
     image = image * (0.7 + 0.65 * gain) + 0.6 * (offset - 0.5)
     if shading < 0.6:
-        image = image + 0.8 * shading * smooth_noise(*[int(torch.randint(2, 5, ()))] * 3)
+        image = image + 0.8 * shading * smooth_noise(torch.randint(2, 5, ()))
     if grain < 0.5:
-        image = image + 0.8 * grain * smooth_noise(
-            *[int(shape[0] / (1.5 + 3 * torch.rand(())))] * 3
-        )
+        image = image + 0.8 * grain * smooth_noise(shape[0] / (1.5 + 3 * torch.rand(())))
     if rim < 0.3:
         outside = functional.avg_pool3d((~brain)[None, None].float(), 4)
         strength = 2 * torch.randn(()) + 3 * torch.randn(outside.shape)
-        image = image + functional.interpolate(outside * strength, shape, mode="trilinear").clamp(
-            -3, 3
-        )
+        image = image + enlarged(outside * strength).clamp(-3, 3)
     if thick < 0.4:
         coarse = list(shape)
         axis = int(torch.multinomial(torch.tensor([0.2, 0.2, 0.6]), 1))
         coarse[axis] = int(shape[axis] / (1.5 + 12 * thick))
-        image = functional.interpolate(
-            functional.interpolate(image, coarse, mode="area"), shape, mode="trilinear"
-        )
+        image = enlarged(functional.interpolate(image, coarse, mode="area"))
     if moved < 0.15:
         image = image.roll(torch.randint(-1, 2, (3,)).tolist(), (2, 3, 4))
     return image[0, 0]

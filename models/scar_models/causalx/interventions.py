@@ -10,7 +10,10 @@ import torch
 from torch.nn import functional
 
 from scar_datasets.causal.settings import CONTRASTS
-from scar_datasets.errors import ScarError, suggest
+from scar_datasets.checks import index_of
+from scar_datasets.errors import ScarError
+
+_ASSIGNMENT = re.compile(r"(\w+)(\+?=)(?:(-?\d{1,3}(?:\.\d*)?)|(\w+))")
 
 
 class Intervention:
@@ -63,9 +66,8 @@ class EditRegion(Intervention):
     def on_image(self, image: torch.Tensor) -> torch.Tensor:
         image, channel = image.clone(), channel_of(self.modality)
         edited = image[:, channel] * self.factor + self.shift
-        image[:, channel] = torch.where(
-            self.region[:, 0].to(image.device) > 0, edited, image[:, channel]
-        )
+        inside = self.region[:, 0].to(image.device) > 0
+        image[:, channel] = torch.where(inside, edited, image[:, channel])
         return image
 
 
@@ -77,9 +79,8 @@ class ClampFeatures(Intervention):
     value: float = 0
 
     def on_latent(self, latent: torch.Tensor) -> torch.Tensor:
-        touched = functional.adaptive_max_pool3d(
-            self.region.to(latent.device).float(), latent.shape[2:]
-        )
+        region = self.region.to(latent.device).float()
+        touched = functional.adaptive_max_pool3d(region, latent.shape[2:])
         return torch.where(touched > 0, self.value, latent)
 
 
@@ -89,9 +90,7 @@ def parse_intervention(text: str, region: torch.Tensor | None = None) -> Interve
     >>> parse_intervention("FLAIR = 0.5")
     ScaleModality(modality='flair', factor=0.5)
     """
-    parts = re.fullmatch(
-        r"(\w+)(\+?=)(?:(-?\d{1,3}(?:\.\d*)?)|(\w+))", text.replace(" ", "").lower()
-    )
+    parts = _ASSIGNMENT.fullmatch(text.replace(" ", "").lower())
     if not parts:
         raise ScarError(f"{text!r} should be like t1ce=0, flair=0.5, t1ce=t1, t2+=1 or features=0.")
     name, sign, number, other = parts.groups()
@@ -106,15 +105,9 @@ def parse_intervention(text: str, region: torch.Tensor | None = None) -> Interve
             return ClampFeatures(region, float(number))
         case torch.Tensor(), _, _, str() if name != "features":
             return EditRegion(name, region, **{"factor" if sign == "=" else "shift": float(number)})
-    raise ScarError(
-        f"{text!r} {'needs' if region is None else 'cannot be kept to'} a region (--roi)."
-    )
+    problem = "needs" if region is None else "cannot be kept to"
+    raise ScarError(f"{text!r} {problem} a region (--roi).")
 
 
 def channel_of(modality: str) -> int:
-    if modality.lower() not in CONTRASTS:
-        raise ScarError(
-            f"There is no modality {modality!r}, only"
-            f" {', '.join(CONTRASTS)}.{suggest(modality, CONTRASTS)}"
-        )
-    return CONTRASTS.index(modality.lower())
+    return index_of("modality", modality, CONTRASTS)

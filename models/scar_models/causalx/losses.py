@@ -38,9 +38,8 @@ class Objective(nn.Module):
             "smoothness": SMOOTHNESS * _roughness(out.logits, image),
         }
         if self.model.scm:
-            losses["causal"] = CAUSAL * (
-                self._mechanisms(out, truth) + self._priors(image, truth, chances)
-            )
+            causal = self._mechanisms(out, truth) + self._priors(image, truth, chances)
+            losses["causal"] = CAUSAL * causal
         return losses
 
     def _mechanisms(self, out: Output, truth: torch.Tensor) -> torch.Tensor:
@@ -49,14 +48,10 @@ class Objective(nn.Module):
         assert scm
         assert out.causal is not None
         assert out.modalities is not None
-        latent = functional.mse_loss(
-            scm.f_z(out.modalities, out.latent.shape[2:]).float(), out.latent.detach().float()
-        )
-        return (
-            scm.penalty()
-            + latent
-            + _cross_entropy(out.causal.float().log_softmax(1), truth[:, ::s, ::s, ::s])
-        )
+        explained = scm.f_z(out.modalities, out.latent.shape[2:])
+        latent = functional.mse_loss(explained.float(), out.latent.detach().float())
+        classes = _cross_entropy(out.causal.float().log_softmax(1), truth[:, ::s, ::s, ::s])
+        return scm.penalty() + latent + classes
 
     def _priors(
         self, image: torch.Tensor, truth: torch.Tensor, chances: torch.Tensor
@@ -92,9 +87,9 @@ def _roughness(logits: torch.Tensor, image: torch.Tensor) -> torch.Tensor:
     """How much neighbouring logits differ where the image has no edge, in one random slab."""
     start = int(torch.randint(logits.shape[2] - 6, ()))
     logits, image = logits.narrow(2, start, 6).float(), image.narrow(2, start, 6)
-    flatness = [
-        torch.exp(-image.diff(dim=axis).square().sum(1, keepdim=True)) for axis in (2, 3, 4)
-    ]
-    return torch.stack(
-        [(logits.diff(dim=2 + n).abs() * flat).mean() for n, flat in enumerate(flatness)]
-    ).mean()
+
+    def along(axis: int) -> torch.Tensor:
+        flatness = torch.exp(-image.diff(dim=axis).square().sum(1, keepdim=True))
+        return (logits.diff(dim=axis).abs() * flatness).mean()
+
+    return torch.stack([along(axis) for axis in (2, 3, 4)]).mean()

@@ -1,6 +1,7 @@
 """The measures of the paper's Tables 4 to 10, for one case at 1 mm."""
 
-import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +11,12 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from scar_models.causalx.inference import Prediction
 
-REGIONS = {"WT": (1, 2, 3), "TC": (1, 3), "ET": (3,)}
+REGIONS: dict[str, Callable[[Any], Any]] = {
+    "WT": lambda labels: labels > 0,
+    "TC": lambda labels: labels & 1 == 1,
+    "ET": lambda labels: labels == 3,
+}
+"""Whole tumor, tumor core and enhancing tumor, as masks of an array or a tensor of labels."""
 WORST_HD95 = 373.13
 """BraTS gives this, its grid's diagonal, when only one of the two masks is empty."""
 THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
@@ -24,34 +30,24 @@ def dice(found: np.ndarray, true: np.ndarray) -> float:
 
 
 def dices(labels: np.ndarray, truth: np.ndarray) -> dict[str, float]:
-    return {name: dice(np.isin(labels, ids), np.isin(truth, ids)) for name, ids in REGIONS.items()}
+    return {name: dice(mask(labels), mask(truth)) for name, mask in REGIONS.items()}
 
 
 def overlap(found: np.ndarray, true: np.ndarray) -> dict[str, float]:
     """Dice, HD95 in mm, boundary F1 at 1 and 2 mm, and the absolute error of the volume."""
-    error = abs(np.count_nonzero(found) - np.count_nonzero(true)) / 1000
-    scores = {
+    sizes = np.count_nonzero(found), np.count_nonzero(true)
+    if all(sizes):
+        masks = torch.from_numpy(found), torch.from_numpy(true)
+        distances = [d.numpy() for d in get_edge_surface_distance(*masks, symmetric=True)[1]]
+    else:
+        distances = [np.array([WORST_HD95 if any(sizes) else 0])] * 2
+    near = {mm: [(d <= mm).mean() for d in distances] for mm in (1, 2)}
+    return {
         "dice": dice(found, true),
-        "true_ml": np.count_nonzero(true) / 1000,
-        "volume_error_ml": error,
-    }
-    if not (found.any() and true.any()):
-        agree = found.any() == true.any()
-        return scores | {
-            "hd95": 0 if agree else WORST_HD95,
-            "boundary_f1_1mm": float(agree),
-            "boundary_f1_2mm": float(agree),
-        }
-    distances = [
-        d.numpy()
-        for d in get_edge_surface_distance(
-            torch.from_numpy(found), torch.from_numpy(true), symmetric=True
-        )[1]
-    ]
-    scores["hd95"] = max(float(np.percentile(d, 95)) for d in distances)
-    return scores | {
-        f"boundary_f1_{mm}mm": float(stats.hmean([(d <= mm).mean() for d in distances]))
-        for mm in (1, 2)
+        "true_ml": sizes[1] / 1000,
+        "volume_error_ml": abs(sizes[0] - sizes[1]) / 1000,
+        "hd95": max(float(np.percentile(d, 95)) for d in distances),
+        **{f"boundary_f1_{mm}mm": float(stats.hmean(shares)) for mm, shares in near.items()},
     }
 
 
@@ -65,25 +61,20 @@ def calibration(prediction: Prediction, truth: np.ndarray) -> dict[str, float]:
         return {}
     chances, classes = prediction.chances[:, region], truth[region]
     confidence, wrong = chances.max(axis=0), chances.argmax(axis=0) != classes
-    gaps = np.bincount(
-        np.minimum(confidence * BINS, BINS - 1).astype(int), confidence - ~wrong, BINS
-    )
-    uncertainty = Prediction(chances).uncertainty
-    mixed = 0 < wrong.sum() < len(wrong) and np.ptp(uncertainty) > 0
-    return {
-        "ece": float(np.abs(gaps).sum() / len(wrong)),
-        "brier": float(
-            np.square(chances - np.eye(4, dtype=np.float32)[:, classes]).sum(axis=0).mean()
-        ),
-        "nll": float(-np.log(np.maximum(chances[classes, np.arange(len(classes))], 1e-7)).mean()),
-        "error_auroc": float(roc_auc_score(wrong, uncertainty)) if mixed else math.nan,
-        "error_correlation": float(np.corrcoef(wrong, uncertainty)[0, 1]) if mixed else math.nan,
-        "errors_in_top_10_percent": (
-            float(wrong[uncertainty >= np.quantile(uncertainty, 0.9)].sum() / wrong.sum())
-            if mixed
-            else math.nan
-        ),
+    bins = np.minimum(confidence * BINS, BINS - 1).astype(int)
+    one_hot = np.eye(len(chances), dtype=np.float32)[:, classes]
+    scores = {
+        "ece": np.abs(np.bincount(bins, confidence - ~wrong, BINS)).sum() / len(wrong),
+        "brier": np.square(chances - one_hot).sum(axis=0).mean(),
+        "nll": -np.log(np.maximum((chances * one_hot).sum(axis=0), 1e-7)).mean(),
     }
+    uncertainty = Prediction(chances).uncertainty
+    if 0 < wrong.sum() < len(wrong) and np.ptp(uncertainty) > 0:
+        top = uncertainty >= np.quantile(uncertainty, 0.9)
+        scores["error_auroc"] = roc_auc_score(wrong, uncertainty)
+        scores["error_correlation"] = np.corrcoef(wrong, uncertainty)[0, 1]
+        scores["errors_in_top_10_percent"] = wrong[top].sum() / wrong.sum()
+    return {name: float(value) for name, value in scores.items()}
 
 
 def net_benefits(chance: np.ndarray, true: np.ndarray) -> list[float]:

@@ -76,16 +76,19 @@ class CausalXNet(nn.Module):
         """Invert the additive equations, given `observed` logits or else the model's own."""
         scm, out = self._require_scm(), self(image)
         logits = out.logits if observed is None else observed
-        return Noise(
-            out.latent - scm.f_z(out.modalities, out.latent.shape[2:]),
-            logits - self._enlarge(out.causal),
-        )
+        explained = scm.f_z(out.modalities, out.latent.shape[2:])
+        return Noise(out.latent - explained, logits - self._enlarge(out.causal))
 
     def counterfactual(self, image: torch.Tensor, noise: Noise, do: Intervention) -> torch.Tensor:
         """Action and prediction: the SCM's logits under `do`, with the case's own noise."""
         scm, modalities = self._require_scm(), self._modalities(do.on_image(image))
         latent = do.on_latent(scm.f_z(modalities, noise.z.shape[2:]) + noise.z)
         return self._enlarge(scm.f_y(modalities, latent)) + noise.y
+
+    @property
+    def digest(self) -> str:
+        """Tells one model from another."""
+        return checkpoints.checksum(asdict(self.architecture), self.state_dict())
 
     def save(self, path: Path, *, half: bool = False) -> None:
         tensors = {name: t.half() if half else t for name, t in self.state_dict().items()}

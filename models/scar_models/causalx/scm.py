@@ -58,9 +58,8 @@ class CausalLayer(nn.Module):
         weights = self.to_classes * self.weights[:CHANNELS].T[..., None]
         coarse = self._edges(_pooled(modalities, latent.shape[2:]), 1, weights)
         coarse = coarse + self.from_latent(latent) * self.weights[CHANNELS, :, None, None, None]
-        return self._edges(modalities, 0, weights) + functional.interpolate(
-            coarse, modalities.shape[2:], mode="trilinear"
-        )
+        coarse = functional.interpolate(coarse, modalities.shape[2:], mode="trilinear")
+        return self._edges(modalities, 0, weights) + coarse
 
     def penalty(self) -> torch.Tensor:
         """L1 on all edges, and a square on the forbidden ones."""
@@ -70,10 +69,8 @@ class CausalLayer(nn.Module):
     def _edges(self, parents: torch.Tensor, scale: int, weights: torch.Tensor) -> torch.Tensor:
         """Sum hinges of single modalities by `weights[scale]`: `[outputs, modalities, hinges]`."""
         spread = torch.block_diag(*self.slopes[scale, :, None])
-        hinges = functional.linear(
-            parents.movedim(1, -1), spread.T, self.knots[scale].flatten()
-        ).relu_()
-        return functional.linear(hinges, weights[scale].flatten(1)).movedim(-1, 1)
+        hinges = functional.linear(parents.movedim(1, -1), spread.T, self.knots[scale].flatten())
+        return functional.linear(hinges.relu_(), weights[scale].flatten(1)).movedim(-1, 1)
 
 
 def _pooled(modalities: torch.Tensor, shape: torch.Size) -> torch.Tensor:

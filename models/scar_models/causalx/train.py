@@ -39,13 +39,10 @@ def train(
         recompute: Use gradient checkpointing.
     """
     accelerator = training.start(plan)
-    if (
-        accelerator.mixed_precision == "bf16"
-        and accelerator.device.type == "cpu"
-        and architecture.patch <= 16 * architecture.stem
-    ):
+    cpu_bf16 = accelerator.mixed_precision == "bf16" and accelerator.device.type == "cpu"
+    if cpu_bf16 and architecture.patch <= 16 * architecture.stem:
         raise ScarError(
-            "On a CPU, bf16 gives wrong gradients at so small a bottleneck; use a larger patch."
+            "On a CPU, bf16 gives wrong gradients for so small a patch; use a larger one."
         )
     torch.set_num_threads(min(torch.get_num_threads(), max(joblib.cpu_count() - workers, 1)))
     model = CausalXNet(architecture)
@@ -72,21 +69,15 @@ def train(
         """Dice pooled over fixed patches."""
         overlap, total = torch.zeros(3), torch.zeros(3)
         for batch in batches:
-            found = (
-                regions(model(batch["image"].to(accelerator.device)).logits.softmax(1)).cpu() > 0.5
-            )
+            logits = model(batch["image"].to(accelerator.device)).logits
+            found = regions(logits.softmax(1)).cpu() > 0.5
             wanted = true_regions(batch["tumor"][:, 0])
             overlap += 2 * (found & wanted).sum((0, 2, 3, 4))
             total += found.sum((0, 2, 3, 4)) + wanted.sum((0, 2, 3, 4))
-        return dict(
-            zip(
-                ("dice_wt", "dice_tc", "dice_et"),
-                (overlap / total.clamp(min=1)).tolist(),
-                strict=True,
-            )
-        )
+        whole, core, enhancing = (overlap / total.clamp(min=1)).tolist()
+        return {"dice_wt": whole, "dice_tc": core, "dice_et": enhancing}
 
-    settings = {"source": source, "n4": n4, **asdict(model.architecture)}
+    settings = {"source": source, "graph": cases.schema.dag, "n4": n4, **asdict(architecture)}
     training.fit(
         accelerator,
         Objective(model),

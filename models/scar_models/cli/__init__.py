@@ -38,23 +38,13 @@ def training_options(*, steps: int, learning_rate: float) -> Decorator:
             help="Steps between validations and checkpoints.",
         )
         @wraps(command)
-        def with_plan(
-            steps: int,
-            learning_rate: float,
-            precision: str,
-            seed: int,
-            save_every: int,
-            **others: Any,
-        ) -> Any:
+        def with_plan(**given: Any) -> Any:
             require_extra("models", "torch", "accelerate", "safetensors")
             from scar_models.training import Plan
 
-            return command(
-                plan=Plan(
-                    steps, learning_rate, precision=precision, seed=seed, save_every=save_every
-                ),
-                **others,
-            )
+            names = ("steps", "learning_rate", "precision", "seed", "save_every")
+            plan = Plan(**{name: given.pop(name) for name in names})
+            return command(plan=plan, **given)
 
         return with_plan
 

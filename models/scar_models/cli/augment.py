@@ -40,7 +40,11 @@ def augment() -> None:
     type=options.FILE,
     help="Lines like `age -> disease`, in place of the dataset's graph.",
 )
-@click.option("--variables", help="Names with commas.  [default: all but the dotted settings]")
+@click.option(
+    "--variables",
+    callback=options.comma_list,
+    help="Names with commas.  [default: all but the dotted settings]",
+)
 @_PATIENT
 @_SIZE
 @click.option(
@@ -64,7 +68,6 @@ def train(
     output: Path,
     conditioning: str,
     graph: Path | None,
-    variables: str | None,
     size: int | None,
     slices: str | None,
     batch_size: int,
@@ -76,22 +79,13 @@ def train(
     from scar_models.augment.sources import Source
     from scar_models.augment.train import train
 
-    names = [name.strip() for name in variables.split(",")] if variables else None
-    data = Source(source, variables=names, graph=str(graph) if graph else None, **view)
+    data = Source(source, graph=str(graph) if graph else None, **view)
     if slices:
-        data = replace(
-            data, slices=() if slices.lower() == "none" else parse_planes(slices.split(","))
-        )
+        data = replace(data, slices=() if slices.lower() == "none" else parse_planes(slices))
     if not data.is_simulated and not graph and conditioning != "deterministic":
         raise click.UsageError(f"The {conditioning} conditioning of a CSV needs --graph.")
-    train(
-        data.read("train", size, progress=True),
-        output,
-        plan,
-        conditioning,
-        batch_size=batch_size,
-        view=data.view,
-    )
+    table = data.read("train", size, parallel=True, progress=True)
+    train(table, output, plan, conditioning, batch_size=batch_size, view=data.view)
 
 
 @augment.command()
@@ -101,6 +95,7 @@ def train(
     "--balance",
     required=True,
     metavar="TARGET,ATTRIBUTE",
+    callback=options.comma_list,
     help="Two categorical variables; the first is changed.",
 )
 @click.option(
@@ -116,7 +111,7 @@ def train(
 def generate(
     source: str,
     output: Path,
-    balance: str,
+    balance: list[str],
     mode: str,
     model: Path | None,
     patient: str | None,
@@ -126,15 +121,17 @@ def generate(
     """Write one synthetic image for each labelled one in the train split, at the inverse bias."""
     from scar_models.augment.export import export
     from scar_models.augment.rebalance import labelled, rebalance
+    from scar_models.memory import STEPS, resumable
 
-    pair = [name.strip() for name in balance.split(",")]
-    if len(pair) != 2:
+    if len(balance or ()) != 2:
         raise click.BadParameter("--balance takes two variables, as in disease,sex.")
-    if any(output.glob("*")):
+    if any(output.glob("*")) and not (output / STEPS).exists():
         raise click.UsageError(f"{output} is not empty. Choose another folder.")
-    generator, read = _open(model, source, patient)
-    real = labelled(read("train", size), *pair)
-    export(real, rebalance(generator, real, pair[0], pair[1], mode, seed), pair[0], output)
+    (target, attribute), (generator, read) = balance, _open(model, source, patient)
+    real = labelled(read("train", size), target, attribute)
+    synthetic = rebalance(generator, real, target, attribute, mode, seed)
+    with resumable(output):
+        export(real, synthetic, target, output)
     click.echo(f"Wrote {len(real)} synthetic images. Look at {output / 'sheet.png'}.")
 
 
@@ -179,12 +176,9 @@ def study(config: str, output: Path, quick: bool, embedding: str | None) -> None
     from scar_models.augment.study_config import Study
 
     settings = Study.load(config)
-    run_study(
-        settings.quick() if quick else settings,
-        output,
-        embedding=import_function(embedding) if embedding else None,
-        progress=True,
-    )
+    settings = settings.quick() if quick else settings
+    embed = import_function(embedding) if embedding else None
+    run_study(settings, output, embedding=embed, parallel=True, progress=True)
     click.echo((output / "report.md").read_text("utf-8"))
 
 
@@ -198,7 +192,8 @@ def _open(model: Path | None, source: str, patient: str | None) -> tuple[Any, An
     data = Source(source, side=generator.vae.shape[1:], patient=patient, **generator.view)
 
     def read(split: str, size: int | None) -> Any:
-        table = data.read(split, size, columns=generator.coding.columns, progress=True)
+        columns = generator.coding.columns
+        table = data.read(split, size, columns=columns, parallel=True, progress=True)
         if table.shape != generator.vae.shape:
             raise click.UsageError(
                 f"The model takes images of shape {generator.vae.shape}, not {table.shape}."

@@ -33,9 +33,8 @@ def audit(source: str, output: Path, workers: int | None, **settings: Any) -> No
     """Count the voxels in the label maps of SOURCE, and compare them with its graph."""
     from scar_models.scoring.audit import Audit
 
-    click.echo(
-        Audit.measure(scar.Cohort(source, **settings), workers=workers, progress=True).write(output)
-    )
+    measured = Audit.measure(scar.Cohort(source, **settings), workers=workers, progress=True)
+    click.echo(measured.write(output))
 
 
 @click.command()
@@ -43,7 +42,9 @@ def audit(source: str, output: Path, workers: int | None, **settings: Any) -> No
 @options.output("The folder for tables and figures.", folder=True)
 @options.cohort_options("split", "size", "seed", "spread", "do")
 @click.option(
-    "--methods", help="Names with commas, or FILE.py:FUNCTION for your own.  [default: all]"
+    "--methods",
+    callback=options.comma_list,
+    help="Names with commas, or FILE.py:FUNCTION for your own.  [default: all]",
 )
 @click.option(
     "--adjacency", type=options.FILE, help="Score this graph; rows are causes, columns effects."
@@ -70,41 +71,39 @@ def audit(source: str, output: Path, workers: int | None, **settings: Any) -> No
 def discover(
     source: str,
     output: Path,
-    methods: str | None,
+    methods: list[str] | None,
     adjacency: Path | None,
     volumes: Path | None,
-    prior: str,
+    prior: Any,
     **settings: Any,
 ) -> None:
-    """Run causal discovery on the variables and volumes of SOURCE, and score it."""
+    """Run and score causal discovery on the table of SOURCE. Run it again to resume."""
     from scar_datasets.atlas.regions import Regions
+    from scar_datasets.checks import one_of
     from scar_models import inputs
     from scar_models.discovery import benchmark
-    from scar_models.discovery.fit import METHODS, check_method
+    from scar_models.discovery.fit import METHODS
+    from scar_models.memory import resumable
 
-    protocol = {
-        name: settings.pop(name) for name in ("columns", "threshold", "bootstraps", "workers")
-    }
-    names = (
-        [name.strip() for name in methods.split(",")] if methods else [] if adjacency else METHODS
-    )
+    protocol = {name: settings.pop(name) for name in ("columns", "threshold", "bootstraps")}
+    run = {"workers": settings.pop("workers"), "progress": True}
     chosen: dict[str, Any] = {
-        name: import_function(name) if ":" in name else check_method(name) for name in names
+        name: import_function(name) if ":" in name else one_of("method", name, METHODS)
+        for name in methods or ([] if adjacency else METHODS)
     }
     cohort = scar.Cohort(source, **settings)
-    table = (
-        inputs.read_volumes(volumes, cohort)
-        if volumes
-        else cohort.table(workers=protocol["workers"], progress=True)
-    )
+    table = inputs.read_volumes(volumes, cohort, **run) if volumes else cohort.table(**run)
     columns, regions = [name for name in table if name != "id"], Regions(cohort.schema.regions)
     if adjacency:
         chosen[adjacency.stem] = inputs.read_graph(adjacency, columns, regions)
         protocol["columns"] = "all" if protocol["columns"] == "auto" else protocol["columns"]
     if Path(prior).is_file():
-        prior = inputs.read_edge_list(Path(prior), columns, regions)  # type: ignore[assignment]
-    result = benchmark(cohort, chosen, table=table, prior=prior, progress=True, **protocol)
-    click.echo(result.write(output, cohort))
+        prior = inputs.read_edge_list(Path(prior), columns, regions)
+    with resumable(output) as memory:
+        result = benchmark(
+            cohort, chosen, table=table, prior=prior, memory=memory, **protocol, **run
+        )
+        click.echo(result.write(output, cohort))
     click.echo(f"\nVariance sortability of the raw data: {result.about['variance_sortability']}")
 
 
@@ -146,19 +145,12 @@ def images(
     if (predictions is None) == (model is None):
         raise click.UsageError("Give either --predictions or --model.")
     cohort = scar.Cohort(source, **settings)
-    scores = score_counterfactuals(
-        predictions or import_function(str(model)),
-        cohort,
-        do,
-        view=Slices(through=parse_planes(slices.split(","))) if slices else None,
-        progress=True,
-    )
+    judged = predictions or import_function(str(model))
+    view = Slices(through=parse_planes(slices)) if slices else None
+    scores = score_counterfactuals(judged, cohort, do, view=view, progress=True)
     write_csv(scores, output / "subjects.csv")
-    click.echo(
-        write_report(
-            output, {"scores": summarise(scores)}, {"dataset": cohort.schema.name, "do": do}
-        )
-    )
+    about = {"dataset": cohort.schema.name, "do": do}
+    click.echo(write_report(output, {"scores": summarise(scores)}, about))
 
 
 @score.command()
@@ -170,17 +162,20 @@ def images(
     "--estimates", required=True, type=options.FILE, help="A CSV with a column for each outcome."
 )
 @options.cohort_options("split", "size", "seed", "spread")
+@options.workers
 def effects(
     source: str,
     output: Path,
     do: dict[str, str],
     control: dict[str, str] | None,
     estimates: Path,
+    workers: int | None,
     **settings: Any,
 ) -> None:
     """Compare estimated individual or average effects with the true ones."""
     from scar_models.reports import write_report
     from scar_models.scoring.effects import score_effects
 
-    scores = score_effects(estimates, scar.Cohort(source, **settings), do, control)
+    cohort = scar.Cohort(source, **settings)
+    scores = score_effects(estimates, cohort, do, control, workers=workers, progress=True)
     click.echo(write_report(output, {"scores": scores}, {"do": do, "control": control}))

@@ -1,8 +1,8 @@
 """The commands of CausalX-Net."""
 
-import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -69,14 +69,8 @@ def train(
         raise click.BadParameter("--patch must be a multiple of 16.")
     initial = CausalXNet.load(None if init == "shipped" else Path(init)) if init else None
     architecture = initial.architecture if initial else replace(PRESETS[preset], scm=not no_scm)
-    train(
-        source,
-        output,
-        plan,
-        replace(architecture, patch=patch or architecture.patch),
-        initial=initial,
-        **settings,
-    )
+    architecture = replace(architecture, patch=patch or architecture.patch)
+    train(source, output, plan, architecture, initial=initial, **settings)
 
 
 @causalx.command()
@@ -95,31 +89,11 @@ def segment(case: Path, output: Path, model: Path | None, n4: bool, enhancing_la
     """Write labels and uncertainty for CASE, on its own grid.
 
     CASE is a folder of skull-stripped, co-registered images with BraTS names, a folder of such
-    folders, or a 4D file in the Decathlon's order.
+    folders, or a 4D file in the Decathlon's order. Run it again to resume.
     """
-    import numpy as np
+    from scar_models.causalx.results import write_segmentation
 
-    from scar_models.causalx.inference import predict
-
-    network = _load(model)
-    for found, folder in _cases(case, output, n4):
-        prediction = predict(network, found["image"])
-        labels = prediction.labels
-        found.save(np.array([0, 1, 2, enhancing_label], np.uint8)[labels], folder / "labels.nii.gz")
-        found.save(prediction.uncertainty, folder / "uncertainty.nii.gz")
-        ml = dict(
-            zip(
-                ("necrosis", "edema", "enhancing"),
-                (np.bincount(labels.ravel(), minlength=4)[1:] / 1000).tolist(),
-                strict=True,
-            )
-        )
-        (folder / "summary.json").write_text(
-            json.dumps({"case": found.name, "missing": found.missing, "ml": ml}, indent=1)
-        )
-        click.echo(
-            f"{found.name}: {', '.join(f'{name} {value:.1f} ml' for name, value in ml.items())}"
-        )
+    _for_each_case(write_segmentation, case, output, model, n4, enhancing_label)
 
 
 @causalx.command()
@@ -154,37 +128,9 @@ def explain(
     n4: bool,
 ) -> None:
     """Write each intervention's counterfactual mask and effect maps for CASE, and a picture."""
-    import torch
+    from scar_models.causalx.results import write_explanations
 
-    from scar_models.causalx.figures import draw_explanations
-    from scar_models.causalx.inference import explain
-    from scar_models.causalx.interventions import parse_intervention
-    from scar_models.causalx.scm import CLASS_NAMES
-
-    network = _load(model)
-    for found, folder in _cases(case, output, n4):
-        region = torch.from_numpy(found.read_mask(roi))[None, None] if roi else None
-        texts = (
-            asked
-            or [f"{name}=0" for name in ("t1ce", "flair", "t1") if name not in found.missing]
-            or ["t2=0"]
-        )
-        interventions = {
-            text.replace(" ", "").lower(): parse_intervention(text, region) for text in texts
-        }
-        factual, explanations = explain(
-            network, found["image"], interventions, keep_noise=keep_noise
-        )
-        found.save(factual.labels, folder / "labels.nii.gz")
-        for name, (other, effect) in explanations.items():
-            part = folder / name.replace("+=", "_plus_").replace("=", "_to_")
-            found.save(other.labels, part / "labels.nii.gz")
-            for label in (1, 2, 3):
-                found.save(effect[label], part / f"effect_{CLASS_NAMES[label]}.nii.gz")
-        draw_explanations(
-            found["image"], factual, explanations, interventions, folder / "explanation.png"
-        )
-        click.echo(f"{found.name}: see {folder / 'explanation.png'}")
+    _for_each_case(write_explanations, case, output, model, n4, asked, roi, keep_noise)
 
 
 @causalx.command()
@@ -210,19 +156,21 @@ def evaluate(
     stress: int,
     n4: bool,
 ) -> None:
-    """Measure a model on the test split of SOURCE, or on labelled BraTS cases."""
+    """Measure a model on SOURCE's test split, or on BraTS cases. Run it again to resume."""
     from scar_models.causalx.cases import open_cases
-    from scar_models.causalx.evaluation import draw_decision_curve, evaluate
+    from scar_models.causalx.evaluation import evaluate
+    from scar_models.causalx.figures import draw_decision_curve
+    from scar_models.memory import resumable
     from scar_models.reports import write_csv, write_report
 
     models = {"model": _load(model)} | ({"baseline": _load(baseline)} if baseline else {})
-    tables = evaluate(
-        models, open_cases(source, "test", size=size, n4=n4), stress=stress, progress=True
-    )
-    write_csv(tables.pop("cases"), output / "cases.csv")
-    if "decision_curve" in tables:
-        draw_decision_curve(tables["decision_curve"], output / "decision-curve.png")
-    click.echo(write_report(output, tables, {"source": source}))
+    cases = open_cases(source, "test", size=size, n4=n4)
+    with resumable(output) as memory:
+        tables = evaluate(models, cases, stress=stress, progress=True, memory=memory)
+        write_csv(tables.pop("cases"), output / "cases.csv")
+        if "decision_curve" in tables:
+            draw_decision_curve(tables["decision_curve"], output / "decision-curve.png")
+        click.echo(write_report(output, tables, {"source": source}))
 
 
 def _load(path: Path | None) -> Any:
@@ -232,24 +180,29 @@ def _load(path: Path | None) -> Any:
     return CausalXNet.load(path).to(best_device())
 
 
-def _cases(path: Path, output: Path, n4: bool) -> Iterator[tuple[Any, Path]]:
-    """Each case, and its folder of results."""
-    from scar_loaders.brats import Case, find_cases
+def _for_each_case(
+    write: Callable[..., str], path: Path, output: Path, model: Path | None, n4: bool, *more: Any
+) -> None:
+    """Call `write(network, case, folder, *more)` for each case that an earlier run left undone."""
+    from scar_datasets.files import sha256
+    from scar_loaders.brats import Case
+    from scar_loaders.brats_files import CaseFiles, find_cases
+    from scar_models.memory import resumable
 
-    found = find_cases(path)
+    network, found = _load(model), [files.without_labels() for files in find_cases(path)]
     if len({files.name for files in found}) < len(found):
         raise click.UsageError(f"Two cases under {path} have the same name.")
-    for files in found:
-        case = Case(
-            replace(
-                files, parts={part: file for part, file in files.parts.items() if part != "seg"}
-            ),
-            n4=n4,
-        )
-        if case.missing:
-            click.echo(
-                f"Warning: {case.name} has no {', '.join(case.missing)}; the result is less"
-                " reliable.",
-                err=True,
-            )
-        yield case, output if len(found) == 1 else output / case.name
+
+    def run(files: CaseFiles) -> str:
+        case = Case(files, n4=n4)
+        if missing := ", ".join(case.missing):
+            click.echo(f"Warning: {case.name} has no {missing}; trust its result less.", err=True)
+        return write(network, case, output / case.name if len(found) > 1 else output, *more)
+
+    def contents(values: Iterable[Any]) -> list[Any]:
+        return [sha256(value) if isinstance(value, Path) else value for value in values]
+
+    with resumable(output, (write.__name__, network.digest, n4, contents(more), found)) as memory:
+        for files in found:
+            inputs = files.name, contents(files.parts.values())
+            click.echo(f"{files.name}: {memory.recall(inputs, partial(run, files))}")

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,8 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
+from scar_datasets.checks import one_of
 from scar_datasets.cohort import Cohort
-from scar_datasets.errors import ScarError
 from scar_models.discovery.fit import (
     BOOTSTRAPS,
     METHODS,
@@ -26,6 +27,7 @@ from scar_models.discovery.metrics import (
     variance_sortability,
 )
 from scar_models.discovery.truth import Edge, Truth
+from scar_models.memory import NO_MEMORY, Memory
 from scar_models.reports import write_csv, write_report
 
 SCALES = ("standardised", "raw")
@@ -44,19 +46,12 @@ class Result:
         """Write the tables, the matrices and the figures, and return the scores as Markdown."""
         from scar_models.discovery.figures import draw_brains, draw_matrices
 
+        graphs: dict[str, np.ndarray] = {}
         for number, ((method, scale), weights) in enumerate(self.weights.items()):
-            name = method if method in METHODS else f"own{number}"
-            write_csv(
-                weights.rename_axis("cause").reset_index(),
-                folder / "weights" / f"{name}-{scale}.csv",
-            )
-        first = {
-            method: w for (method, _), w in reversed(self.weights.items()) if method != "empty"
-        }
-        graphs = {
-            method: first[method].abs().to_numpy() > self.about["threshold"]
-            for method in reversed(first)
-        }
+            name = f"{method if method in METHODS else f'own{number}'}-{scale}.csv"
+            write_csv(weights.rename_axis("cause").reset_index(), folder / "weights" / name)
+            if method != "empty":
+                graphs.setdefault(method, _edges(weights, self.about["threshold"]))
         draw_matrices(self.truth, graphs, folder / "matrices.png")
         draw_brains(self.truth, graphs, cohort, folder / "regions.png")
         return write_report(folder, {"scores": self.scores}, self.about)
@@ -74,6 +69,7 @@ def benchmark(
     bootstraps: int = BOOTSTRAPS,
     workers: int | None = 1,
     progress: bool = False,
+    memory: Memory = NO_MEMORY,
 ) -> Result:
     """Run the paper's protocol, or a variation of it.
 
@@ -82,61 +78,50 @@ def benchmark(
         table: Variables and volumes, in place of `cohort.table()`.
         prior: `auto`, `paper`, `no-region-edges`, `none`, or the forbidden `(cause, effect)` pairs.
         columns: `all`, or only the `declared` variables. `auto` is `all` under the paper's prior,
-            since PC and GES take hours on 32 correlated volumes without it.
+            since PC and GES are slow on 32 correlated volumes without it.
+        memory: Where the built-in methods' fits are kept, so that an interrupted run resumes.
     """
-    if not isinstance(methods, Mapping):
-        methods = {
-            getattr(method, "__name__", method): method
-            for method in ([methods] if isinstance(methods, str) else methods)
-        }
-    if columns not in ("auto", "all", "declared") or not set(scales) <= set(SCALES):
-        raise ScarError(
-            f"columns is auto, all or declared, and scales are among {', '.join(SCALES)}."
-        )
-    table = (cohort.table(workers=workers, progress=progress) if table is None else table).drop(
-        columns="id", errors="ignore"
-    )
+    methods, scales = _labelled(methods), [one_of("scale", scale, SCALES) for scale in scales]
+    columns = one_of("choice of columns", columns, ("auto", "all", "declared"))
+    if table is None:
+        table = cohort.table(workers=workers, progress=progress)
     truth = Truth(cohort.dag, list(table.columns), cohort.schema.regions)
-    given = all(not isinstance(m, str) and not callable(m) for m in methods.values())
-    if columns == "declared" or (
-        columns == "auto" and not given and isinstance(prior, str) and not truth.prior(prior)
-    ):
-        table = table[[name for name in table if name in cohort.schema.variables]]
-        truth = Truth(cohort.dag, list(table.columns), cohort.schema.regions)
+    unguided = isinstance(prior, str) and not truth.prior(prior)
+    searches = not all(map(_is_graph, methods.values()))
+    if columns == "declared" or (columns == "auto" and searches and unguided):
+        declared = [name for name in truth.columns if name in cohort.schema.variables]
+        truth = Truth(cohort.dag, declared, cohort.schema.regions)
+    table = table[truth.columns]
     forbidden = truth.prior(prior) if isinstance(prior, str) else list(prior)
-    allowed, true = allowed_edges(truth.columns, forbidden), truth.mask(truth.edges)
-    excused = truth.mask(truth.excused(forbidden))
+    protocol: dict[str, Any] = {
+        "forbidden": forbidden,
+        "bootstraps": bootstraps,
+        "seed": cohort.seed,
+    }
+
+    def fit(method: Any, scale: str) -> tuple[list[list[float]], float]:
+        began, options = time.perf_counter(), {"standardise": scale == "standardised", **protocol}
+        found = discover(table, method, workers=workers, **options)
+        return found.to_numpy().tolist(), time.perf_counter() - began
+
+    def fits(method: Any) -> dict[str, tuple[Any, float]]:
+        """The graph and the seconds that it took, by scale."""
+        if _is_graph(method):
+            return {"given": (method, 0)}
+        if callable(method):
+            return {scale: fit(method, scale) for scale in scales}
+        fitted = scales[:1] if METHODS[method].bootstrapped else scales
+        inputs = table.to_numpy(float), truth.columns, protocol, method
+        found = {s: memory.recall((inputs, s), partial(fit, method, s)) for s in fitted}
+        return {scale: found.get(scale, (found[scales[0]][0], 0)) for scale in scales}
 
     rows, weights = [], {}
     for label, method in tqdm(methods.items(), "Discovering", unit="method", disable=not progress):
-        finished = not isinstance(method, str) and not callable(method)
-        for scale in ["given"] if finished else scales:
-            began = time.perf_counter()
-            if finished:
-                estimate = as_matrix(method, truth.columns)
-            elif scale == scales[0] or not (method in METHODS and METHODS[method].bootstrapped):
-                options: dict[str, Any] = {
-                    "bootstraps": bootstraps,
-                    "seed": cohort.seed,
-                    "workers": workers,
-                }
-                estimate = discover(
-                    table,
-                    method,
-                    forbidden=forbidden,
-                    standardise=scale == "standardised",
-                    **options,
-                )
-            weights[label, scale] = estimate
-            found = (estimate.abs().to_numpy() > threshold) & ~np.eye(len(true), dtype=bool)
-            lenient = score_graph(true, found & ~excused, (allowed | found) & ~excused)
-            rows.append(
-                {"method": label, "data": scale, **score_graph(true, found, allowed | found)}
-                | {"sid": structural_intervention_distance(true, found)}
-                | {f"{name}_lenient": lenient[name] for name in ("shd", "fpr", "fdr")}
-                | {"seconds": time.perf_counter() - began}
-            )
-    sortability = variance_sortability(table.to_numpy(float), true)
+        for scale, (graph, seconds) in fits(method).items():
+            weights[label, scale] = as_matrix(graph, truth.columns)
+            scores = _scores(truth, forbidden, _edges(weights[label, scale], threshold))
+            rows.append({"method": label, "data": scale, **scores, "seconds": seconds})
+    sortability = variance_sortability(table.to_numpy(float), truth.mask(truth.edges))
     about = {
         "dataset": cohort.schema.name,
         "subjects": len(table),
@@ -148,3 +133,33 @@ def benchmark(
         "variance_sortability": None if np.isnan(sortability) else sortability,
     }
     return Result(pd.DataFrame(rows), weights, truth, about)
+
+
+def _labelled(methods: Iterable[Any] | Mapping[str, Any]) -> dict[str, Any]:
+    """Each method by its label, with the names checked."""
+    if not isinstance(methods, Mapping):
+        listed = [methods] if isinstance(methods, str) else methods
+        methods = {getattr(method, "__name__", method): method for method in listed}
+    return {
+        label: one_of("method", method, METHODS) if isinstance(method, str) else method
+        for label, method in methods.items()
+    }
+
+
+def _is_graph(method: Any) -> bool:
+    return not isinstance(method, str) and not callable(method)
+
+
+def _edges(weights: pd.DataFrame, threshold: float) -> np.ndarray:
+    return (weights.abs().to_numpy() > threshold) & ~np.eye(len(weights), dtype=bool)
+
+
+def _scores(truth: Truth, forbidden: list[Edge], found: np.ndarray) -> dict[str, float]:
+    true, excused = truth.mask(truth.edges), truth.mask(truth.excused(forbidden))
+    candidates = allowed_edges(truth.columns, forbidden) | found
+    lenient = score_graph(true, found & ~excused, candidates & ~excused)
+    return {
+        **score_graph(true, found, candidates),
+        "sid": structural_intervention_distance(true, found),
+        **{f"{name}_lenient": lenient[name] for name in ("shd", "fpr", "fdr")},
+    }

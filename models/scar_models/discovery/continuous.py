@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+from functools import partial
 
 import numpy as np
 from dagma.linear import DagmaLinear
@@ -45,25 +46,17 @@ def notears(data: np.ndarray, allowed: np.ndarray) -> np.ndarray:
     ) -> tuple[float, np.ndarray]:
         weights = matrix(parts)
         (h, slope), rest = cyclicity(weights), identity - weights
-        value = (
-            np.trace(rest.T @ covariance @ rest) / 2
-            + (penalty / 2 * h + multiplier) * h
-            + NOTEARS_L1 * parts.sum()
-        )
+        misfit = np.trace(rest.T @ covariance @ rest) / 2
+        value = misfit + (penalty / 2 * h + multiplier) * h + NOTEARS_L1 * parts.sum()
         gradient = ((penalty * h + multiplier) * slope - covariance @ rest)[allowed]
         return value, np.concatenate([gradient, -gradient]) + NOTEARS_L1
 
+    positive = optimize.Bounds(0, np.inf)
+    minimise = partial(optimize.minimize, lagrangian, method="L-BFGS-B", jac=True, bounds=positive)
     parts, penalty, multiplier, last = np.zeros(2 * allowed.sum()), 1.0, 0.0, np.inf
     while last > 1e-8 and penalty < 1e16:
         with np.errstate(over="ignore", invalid="ignore"):
-            trial = optimize.minimize(
-                lagrangian,
-                parts,
-                (penalty, multiplier),
-                "L-BFGS-B",
-                True,
-                bounds=optimize.Bounds(0, np.inf),
-            ).x
+            trial = minimise(parts, (penalty, multiplier)).x
         if (h := cyclicity(matrix(trial))[0]) <= last / 4:
             parts, multiplier, last = trial, multiplier + penalty * h, h
         else:

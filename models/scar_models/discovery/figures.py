@@ -6,46 +6,32 @@ from pathlib import Path
 import numpy as np
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 
 from scar_datasets.cohort import Cohort
 from scar_datasets.errors import ScarError
-from scar_datasets.pictures import save, show
+from scar_datasets.pictures import add_legend, save, show, show_classes
 from scar_models.discovery.truth import Truth
 
-_KINDS = {"none": "white", "missed": "#e6c200", "false": "#d55e00", "true": "#0072b2"}
-_LEGEND = [
-    Patch(fc=colour, ec="0.3", label=name) for name, colour in _KINDS.items() if name != "none"
-]
+_KINDS, _COLOURS = ("missed", "false", "true"), ("#e6c200", "#d55e00", "#0072b2")
+"""The edges for which `true + 2 * found` is 1, 2 and 3."""
 
 
 def draw_matrices(truth: Truth, graphs: Mapping[str, np.ndarray], path: Path) -> None:
     """Rows are causes and columns are effects. Rows that are empty in every graph are left out."""
     true, names = truth.mask(truth.edges), np.array(truth.columns)
     graphs = {"truth": true, **graphs}
-    rows = np.any([graph.any(axis=1) for graph in graphs.values()], axis=0) | (
-        np.arange(len(true)) == 0
-    )
-    figure = Figure(
-        (3.5 + 0.25 * len(names), 2.6 + len(graphs) * (0.35 + 0.22 * rows.sum())),
-        layout="constrained",
-    )
-    for axes, (method, found) in zip(
-        figure.subplots(len(graphs), sharex=True, squeeze=False)[:, 0], graphs.items(), strict=True
-    ):
-        axes.pcolormesh(
-            (true + 2 * found)[rows],
-            cmap=ListedColormap([*_KINDS.values()]),
-            vmin=0,
-            vmax=3,
-            ec="0.85",
-            lw=0.3,
-        )
+    rows = np.any([graph.any(axis=1) for graph in graphs.values()], axis=0)
+    rows[0] = True
+    size = 3.5 + 0.25 * len(names), 2.6 + len(graphs) * (0.35 + 0.22 * rows.sum())
+    figure, colours = Figure(size, layout="constrained"), ListedColormap(["white", *_COLOURS])
+    panels = figure.subplots(len(graphs), sharex=True, squeeze=False)[:, 0]
+    for axes, (method, found) in zip(panels, graphs.items(), strict=True):
+        axes.pcolormesh((true + 2 * found)[rows], cmap=colours, vmin=0, vmax=3, ec="0.85", lw=0.3)
         axes.set_xticks(np.arange(len(names)) + 0.5, names, rotation=90, size=8)
         axes.set_yticks(np.arange(rows.sum()) + 0.5, names[rows], size=8)
         axes.invert_yaxis()
         axes.set_title(method, loc="left", size=9, parse_math=False)
-    figure.legend(handles=_LEGEND, loc="outside upper right", ncols=3, frameon=False)
+    add_legend(figure, _KINDS, _COLOURS)
     save(figure, path)
 
 
@@ -67,15 +53,6 @@ def draw_brains(truth: Truth, graphs: Mapping[str, np.ndarray], cohort: Cohort, 
         for axes, (axis, place) in zip(column, ((2, 0.55), (2, 0.35), (1, 0.48)), strict=True):
             index = round(place * sample["image"].shape[1 + axis])
             show(axes, sample["image"][0].take(index, axis), method if axes is column[0] else "")
-            painted = np.ma.masked_equal(kinds[sample["labels"][0].take(index, axis)], 0)
-            axes.imshow(
-                painted.T,
-                ListedColormap([*_KINDS.values()]),
-                vmin=0,
-                vmax=3,
-                alpha=0.75,
-                origin="lower",
-                interpolation="nearest",
-            )
-    figure.legend(handles=_LEGEND, loc="outside lower center", ncols=3, frameon=False)
+            show_classes(axes, kinds[sample["labels"][0].take(index, axis)], _COLOURS, 0.75)
+    add_legend(figure, _KINDS, _COLOURS)
     save(figure, path)

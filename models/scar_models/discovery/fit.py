@@ -8,8 +8,8 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
-from scar_datasets.checks import whole
-from scar_datasets.errors import ScarError, suggest
+from scar_datasets.checks import index_of, one_of, whole
+from scar_datasets.errors import ScarError
 from scar_datasets.parallel import run_all
 from scar_models.discovery.constraint_based import pc
 from scar_models.discovery.continuous import dagma, notears
@@ -68,31 +68,20 @@ def discover(
         data = (data - data.mean(axis=0)) / np.where(np.ptp(data, axis=0) > 0, data.std(axis=0), 1)
     if callable(method):
         return as_matrix(method(pd.DataFrame(data, columns=names)), names) * allowed
-    method = check_method(method)
+    method = one_of("method", method, METHODS)
     fit = partial(_fit, method, data, allowed)
     if METHODS[method].bootstrapped and whole("bootstraps", bootstraps, 0, 10**5):
-        weights = (
-            np.sum(list(run_all(fit, [(seed, n) for n in range(bootstraps)], workers)), axis=0)
-            / bootstraps
-        )
+        weights = sum(run_all(fit, [(seed, n) for n in range(bootstraps)], workers)) / bootstraps
     else:
         weights = fit(None)
     return pd.DataFrame(weights, names, names)
-
-
-def check_method(name: str) -> str:
-    if name.lower() not in METHODS:
-        raise ScarError(
-            f"There is no method {name!r}, only {', '.join(METHODS)}.{suggest(name, METHODS)}"
-        )
-    return name.lower()
 
 
 def allowed_edges(names: list[str], forbidden: Iterable[tuple[str, str]]) -> np.ndarray:
     """The `[cause, effect]` mask of the edges that a prior leaves."""
     allowed = ~np.eye(len(names), dtype=bool)
     for pair in forbidden:
-        allowed[tuple(_index(names, name) for name in pair)] = False
+        allowed[tuple(index_of("column", name, names) for name in pair)] = False
     return allowed
 
 
@@ -102,8 +91,8 @@ def as_matrix(graph: Any, names: list[str]) -> pd.DataFrame:
         graph = nx.to_pandas_adjacency(graph)
     if isinstance(graph, pd.DataFrame) and not isinstance(graph.columns, pd.RangeIndex):
         graph = graph.set_axis(graph.columns) if isinstance(graph.index, pd.RangeIndex) else graph
-        for name in [*graph.index, *graph.columns]:
-            _index(names, name)
+        named = partial(one_of, "column", known=names)
+        graph = graph.rename(index=named, columns=named)
         graph = graph.reindex(index=names, columns=names, fill_value=0)
     weights = np.asarray(graph, float)
     if weights.shape != (len(names),) * 2 or not np.isfinite(weights).all():
@@ -126,25 +115,17 @@ def _fit(
             weights[among] = METHODS[method].fit(data[:, varied], allowed[among])
         except ValueError as error:
             raise ScarError(
-                f"{method} failed; is one column a function of others? {error}"
+                f"{method} failed; does one column follow from others? {error}"
             ) from error
     if weights[~allowed].any():
         raise RuntimeError(f"{method} returned an edge that the prior forbids.")
     return weights
 
 
-def _index(names: list[str], name: str) -> int:
-    if name not in names:
-        raise ScarError(f"The table has no column {name!r}.{suggest(str(name), names)}")
-    return names.index(name)
-
-
 def _checked(table: pd.DataFrame) -> np.ndarray:
     for name, column in table.items():
-        if (
-            not pd.api.types.is_numeric_dtype(column)
-            or not np.isfinite(column.to_numpy(float)).all()
-        ):
+        numeric = pd.api.types.is_numeric_dtype(column)
+        if not (numeric and np.isfinite(column.to_numpy(float)).all()):
             raise ScarError(f"The column {name!r} has cells that are missing or are not numbers.")
     if len(table) < 10 or table.shape[1] < 2 or not table.columns.is_unique:
         raise ScarError("Discovery needs at least 10 rows, and 2 columns with different names.")

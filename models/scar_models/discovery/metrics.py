@@ -37,9 +37,8 @@ def structural_intervention_distance(true: np.ndarray, found: np.ndarray) -> flo
     """The pairs whose effect `found` would misjudge; NaN unless it is a DAG."""
     if not nx.is_directed_acyclic_graph(nx.DiGraph(found)):
         return math.nan
-    return gadjid.sid(
-        true.astype(np.int8), found.astype(np.int8), edge_direction="from row to column"
-    )[1]
+    graphs = true.astype(np.int8), found.astype(np.int8)
+    return gadjid.sid(*graphs, edge_direction="from row to column")[1]
 
 
 def variance_sortability(data: np.ndarray, true: np.ndarray) -> float:
@@ -48,11 +47,8 @@ def variance_sortability(data: np.ndarray, true: np.ndarray) -> float:
     At 1, sorting the columns by variance reveals their causal order (Reisach et al. 2021).
     """
     variance = data.var(axis=0)
-    rises = np.where(
-        np.isclose(variance[:, None], variance, rtol=1e-9, atol=0),
-        0.5,
-        variance[:, None] < variance,
-    )
+    tied = np.isclose(variance[:, None], variance, rtol=1e-9, atol=0)
+    rises = np.where(tied, 0.5, variance[:, None] < variance)
     paths, count, rising = true, 0, 0.0
     while paths.any():
         count, rising, paths = count + int(paths.sum()), rising + rises[paths].sum(), paths @ true

@@ -20,10 +20,8 @@ def lingam(data: np.ndarray, allowed: np.ndarray) -> np.ndarray:
     Its prior is `[effect, cause]` and speaks of paths, not edges. So it gets the paths that no
     allowed edges can form, and the weights are then fitted on the allowed edges alone.
     """
-    paths = (
-        nx.to_numpy_array(nx.transitive_closure(nx.DiGraph(allowed), reflexive=True), weight=None)
-        > 0
-    )
+    closure = nx.transitive_closure(nx.DiGraph(allowed), reflexive=True)
+    paths = nx.to_numpy_array(closure, weight=None) > 0
     prior = np.where(paths.T, -1, 0) if (paths != paths.T).any() else None
     return _regress(data, allowed, DirectLiNGAM(prior_knowledge=prior).fit(data).causal_order_)
 
@@ -31,11 +29,8 @@ def lingam(data: np.ndarray, allowed: np.ndarray) -> np.ndarray:
 def sort_and_regress(data: np.ndarray, allowed: np.ndarray) -> np.ndarray:
     """Take the order of rising variance as causal (Reisach et al. 2021). Ties fall at random."""
     shuffled = np.random.default_rng(0).permutation(len(allowed))
-    return _regress(
-        data,
-        allowed,
-        shuffled[np.argsort(np.log(data.var(axis=0))[shuffled].round(6), kind="stable")].tolist(),
-    )
+    variances = np.log(data.var(axis=0)).round(6)
+    return _regress(data, allowed, sorted(shuffled.tolist(), key=variances.__getitem__))
 
 
 def _regress(data: np.ndarray, allowed: np.ndarray, order: Sequence[int]) -> np.ndarray:

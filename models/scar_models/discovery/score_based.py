@@ -1,6 +1,5 @@
-"""GES (Chickering 2002), from the `ges` package, with BIC."""
+"""GES (Chickering 2002), with BIC; all but its forward phase is the `ges` package's."""
 
-from collections.abc import Iterable
 from functools import partial
 
 import ges as library
@@ -8,7 +7,7 @@ import numpy as np
 from ges import utils
 from ges.scores.gauss_obs_l0_pen import GaussObsL0Pen
 
-_FORBIDDEN_COST = 1e12
+from scar_models.discovery.forward_search import forward
 
 
 def ges(data: np.ndarray, allowed: np.ndarray) -> np.ndarray:
@@ -29,20 +28,9 @@ def ges(data: np.ndarray, allowed: np.ndarray) -> np.ndarray:
 
 
 def _search(data: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-    complete = partial(_complete, allowed=allowed)
-    return library.fit(
-        _Score(data, allowed), completion_algorithm=complete, phases=["forward", "backward"]
-    )[0]
-
-
-class _Score(GaussObsL0Pen):
-    def __init__(self, data: np.ndarray, allowed: np.ndarray) -> None:
-        super().__init__(data)
-        self._allowed = allowed
-
-    def _compute_local_score(self, x: int, pa: Iterable[int]) -> float:
-        forbidden = np.count_nonzero(~self._allowed[list(pa), x])
-        return -_FORBIDDEN_COST * forbidden if forbidden else super()._compute_local_score(x, pa)
+    score, complete = GaussObsL0Pen(data), partial(_complete, allowed=allowed)
+    start = forward(score.local_score, allowed, complete)
+    return library.fit(score, complete, start, phases=["backward"])[0]
 
 
 def _complete(graph: np.ndarray, allowed: np.ndarray) -> np.ndarray:

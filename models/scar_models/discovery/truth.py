@@ -7,6 +7,7 @@ from itertools import permutations, product
 import networkx as nx
 import numpy as np
 
+from scar_datasets.checks import one_of
 from scar_datasets.errors import ScarError
 from scar_models.discovery.fit import allowed_edges
 
@@ -24,9 +25,7 @@ class Truth:
         self._graph = nx.node_link_graph(content, edges="edges")
         self._graph.add_nodes_from(regions)
         if unknown := [name for name in self.columns if name not in self._graph]:
-            raise ScarError(
-                f"The column {unknown[0]!r} is neither a variable nor a region of this dataset."
-            )
+            raise ScarError(f"The column {unknown[0]!r} is no variable or region of this dataset.")
         self._spillover = [(edge["source"], edge["target"]) for edge in content["spillover"]]
         self._confounded = {name for cause in content["latent"] for name in cause["children"]}
         self.edges = [(cause, effect) for effect in self.columns for cause in self._causes(effect)]
@@ -37,14 +36,11 @@ class Truth:
         `paper`: no region is a parent. `no-region-edges`: no region is a parent of a region.
         `auto` is `paper` unless the true graph contradicts it, and then `none`.
         """
-        if name not in PRIORS:
-            raise ScarError(f"The prior is one of {', '.join(PRIORS)}, not {name!r}.")
+        name = one_of("prior", name, PRIORS)
         if name == "auto":
             name = "none" if any(cause in self.regions for cause, _ in self.edges) else "paper"
         effects = {"paper": self.columns, "no-region-edges": self.regions, "none": []}[name]
-        return [
-            (cause, effect) for cause, effect in product(self.regions, effects) if cause != effect
-        ]
+        return [pair for pair in product(self.regions, effects) if pair[0] != pair[1]]
 
     def mask(self, edges: Iterable[Edge]) -> np.ndarray:
         """Some edges as a `[cause, effect]` matrix."""
@@ -61,17 +57,10 @@ class Truth:
         for source, target in self._spillover:
             direct = source in self.columns and (source, target) not in forbidden
             real += product([source] if direct else nx.ancestors(self._graph, source), [target])
-        return [
-            edge
-            for edge in real
-            if {*edge} <= {*self.columns}
-            and not {edge, edge[::-1]} & declared
-            and edge[0] != edge[1]
-        ]
+        candidates = set(permutations(self.columns, 2)) - declared - {e[::-1] for e in declared}
+        return [edge for edge in real if edge in candidates]
 
     def _causes(self, effect: str) -> list[str]:
-        unseen = self._graph.subgraph(
-            [effect, *(name for name in self._graph if name not in self.columns)]
-        )
-        reached = {effect, *nx.ancestors(unseen, effect)}
+        unseen = [name for name in self._graph if name not in self.columns]
+        reached = {effect, *nx.ancestors(self._graph.subgraph([effect, *unseen]), effect)}
         return [name for name in self.columns if reached & set(self._graph.succ[name])]

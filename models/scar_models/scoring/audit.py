@@ -8,12 +8,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from tqdm import tqdm
 
 from scar_datasets.accuracy import counted_volumes
-from scar_datasets.cohort import Cohort
+from scar_datasets.cohort import MIN_PARALLEL, Cohort
 from scar_datasets.errors import StoreError, require_extra
-from scar_datasets.parallel import run_all
+from scar_datasets.parallel import map_in_order
 from scar_datasets.pictures import save, show, show_difference
 from scar_models.reports import write_csv, write_report
 
@@ -32,49 +31,42 @@ class Audit:
 
     @classmethod
     def measure(cls, cohort: Cohort, *, workers: int | None = 1, progress: bool = False) -> "Audit":
-        results = run_all(
-            partial(_measure, cohort), range(len(cohort)), workers if len(cohort) > 200 else 1
-        )
-        rows = dict(tqdm(results, "Counting", len(cohort), unit="subject", disable=not progress))
-        return cls(
-            cohort, *(pd.DataFrame(rows[n][part] for n in range(len(cohort))) for part in range(3))
-        )
+        workers = workers if len(cohort) >= MIN_PARALLEL else 1
+        title = "Counting" if progress else None
+        rows = map_in_order(partial(_measure, cohort), range(len(cohort)), workers, title)
+        return cls(cohort, *(pd.DataFrame(list(part)) for part in zip(*rows, strict=True)))
 
     @property
     def targets(self) -> list[str]:
         return [name for name in self.variables if name in self.counted]
 
+    @property
+    def regions(self) -> list[str]:
+        """The targets other than a tumor."""
+        return [name for name in self.targets if name in self.baseline]
+
     def volume_errors(self) -> pd.DataFrame:
         """Table I. Non-target error is free regions' change from baseline, as a mean and a sum."""
         free = [name for name in self.baseline if name not in self.targets]
         moved = (self.counted[free] - self.baseline[free]).abs()
-        rows = []
-        for name in self.targets:
-            wanted, error = self.variables[name], (self.counted[name] - self.variables[name]).abs()
-            rows.append(
-                {
-                    "target": name,
-                    "mean_target_ml": wanted.mean(),
-                    "mean_counted_ml": self.counted[name].mean(),
-                    "relative_error_percent": 100 * (error / wanted)[wanted > 0].mean(),
-                    "target_mae_ml": error.mean(),
-                    "non_target_mean_ml": moved.mean(axis=1).mean(),
-                    "non_target_sum_ml": moved.sum(axis=1).mean(),
-                }
-            )
-        return pd.DataFrame(rows)
+        wanted, counted = self.variables[self.targets], self.counted[self.targets]
+        errors = (counted - wanted).abs()
+        columns = {
+            "mean_target_ml": wanted.mean(),
+            "mean_counted_ml": counted.mean(),
+            "relative_error_percent": 100 * (errors / wanted[wanted > 0]).mean(),
+            "target_mae_ml": errors.mean(),
+            "non_target_mean_ml": moved.mean(axis=1).mean(),
+            "non_target_sum_ml": moved.sum(axis=1).mean(),
+        }
+        return pd.DataFrame(columns).reset_index(names="target")
 
     @property
     def edges(self) -> list[tuple[str, str]]:
         """The first few edges from a reported variable that varies to a region."""
-        edges = [
-            (c, e)
-            for c, e in self.cohort.graph.edges
-            if c in self.variables and e in self.targets and e in self.baseline
-        ]
-        return [(cause, effect) for cause, effect in edges if self.variables[cause].nunique() > 1][
-            :MAX_MODELS
-        ]
+        varied = self.variables.columns[self.variables.nunique() > 1]
+        edges = [(c, e) for c, e in self.cohort.graph.edges if c in varied and e in self.regions]
+        return edges[:MAX_MODELS]
 
     def slopes(self, cause: str, target: str) -> pd.DataFrame:
         """Table II: `volume ~ cause * region` with a random intercept for each subject.
@@ -92,14 +84,11 @@ class Audit:
         centred = (self.variables[cause] - self.variables[cause].mean()).to_numpy()
         design = np.kron(np.column_stack([centred, np.ones(len(centred))]), contrasts)
         volumes = 1000 * (self.counted[regions] - self.counted[regions].mean()).to_numpy().ravel()
-        with warnings.catch_warnings():
-            warnings.simplefilter(
-                "ignore", ConvergenceWarning
-            )  # without spread, subjects have no variance
-            fit = MixedLM(volumes, design, np.repeat(np.arange(len(centred)), len(regions))).fit(
-                method="powell"
-            )
-        low, high = fit.conf_int()[: len(regions)].T
+        model = MixedLM(volumes, design, np.repeat(np.arange(len(centred)), len(regions)))
+        # Without spread, subjects have no variance.
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            fit = model.fit(method="powell")
+        low, high = fit.conf_int().T
         columns = {
             "slope": fit.fe_params,
             "standard_error": fit.bse_fe,
@@ -107,14 +96,8 @@ class Audit:
             "low": low,
             "high": high,
         }
-        return pd.DataFrame(
-            {
-                "cause": cause,
-                "target": target,
-                "region": regions,
-                **{k: v[: len(regions)] for k, v in columns.items()},
-            }
-        )
+        first = {name: values[: len(regions)] for name, values in columns.items()}
+        return pd.DataFrame({"cause": cause, "target": target, "region": regions, **first})
 
     def write(self, folder: Path) -> str:
         """Write the tables and figures, and return Table I as Markdown."""
@@ -123,8 +106,8 @@ class Audit:
         if edges:
             write_csv(pd.concat(self.slopes(*edge) for edge in edges), folder / "slopes.csv")
             self._draw_slopes(edges, folder / "volume-against-cause.png")
-        if regions := [name for name in self.targets if name in self.baseline][:MAX_MODELS]:
-            self._draw_differences(regions, folder / "differences.png")
+        if self.regions:
+            self._draw_differences(self.regions[:MAX_MODELS], folder / "differences.png")
         about = {
             "dataset": self.cohort.schema.name,
             "subjects": len(self.cohort),
@@ -140,13 +123,8 @@ class Audit:
             axes = figure.add_subplot(-(-len(edges) // columns), columns, place)
             others = change.drop(columns=target).std().nlargest(3).index
             for name in [target, *others]:
-                axes.scatter(
-                    self.variables[cause],
-                    change[name],
-                    s=5,
-                    label=name,
-                    zorder=2 + (name == target),
-                )
+                height = 2 + (name == target)
+                axes.scatter(self.variables[cause], change[name], s=5, label=name, zorder=height)
             axes.set(xlabel=cause, ylabel="counted volume minus baseline (ml)")
             axes.legend(fontsize=7, markerscale=2)
         save(figure, path)
@@ -169,6 +147,6 @@ class Audit:
         save(figure, path)
 
 
-def _measure(cohort: Cohort, subject: int) -> tuple[int, tuple[dict[str, float], ...]]:
+def _measure(cohort: Cohort, subject: int) -> tuple[dict[str, float], ...]:
     sample = cohort.lazy(subject)
-    return subject, (sample["variables"], sample["baseline"], counted_volumes(sample))
+    return sample["variables"], sample["baseline"], counted_volumes(sample)

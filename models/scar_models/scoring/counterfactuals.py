@@ -1,7 +1,7 @@
 """Judge a counterfactual image model against true pairs."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -49,37 +49,28 @@ def score_counterfactuals(
     def read(sample: LazySample) -> Sample:
         return (view or Volumes()).read(sample, windows)
 
-    rows = []
-    for subject in trange(len(cohort), desc="Scoring", unit="subject", disable=not progress):
+    def rows(subject: int) -> Iterator[dict[str, Any]]:
         factual = read(cohort.lazy(subject))
-        setting = do(factual["variables"]) if callable(do) else do
+        setting, before = do(factual["variables"]) if callable(do) else do, factual["image"]
         true = read(cohort.lazy(subject, setting))
         names = list(cohort.recipe.model.replacements(setting))
         back, there = (_values(sample, names) for sample in (factual, true))
         restored = read(cohort.lazy(subject, back))["image"]
-        outputs = {
-            "model": _run(judged, factual, true, there, back)
-            if callable(judged)
-            else judged.read(subject, factual),
-            "truth": (true["image"], restored, restored),
-            "input": (factual["image"],) * 3,
-        }
+        if callable(judged):
+            outputs = {"model": _run(judged, factual, true, there, back)}
+        else:
+            outputs = {"model": judged.read(subject, factual)}
+        outputs |= {"truth": (true["image"], restored, restored), "input": (before,) * 3}
         for name, (predicted, null, reversed_) in outputs.items():
-            drift = [
-                math.nan if x is None else float(np.abs(x - factual["image"]).mean())
-                for x in (null, reversed_)
-            ]
-            scores = compare_images(factual["image"], true["image"], predicted)
-            rows.append(
-                {
-                    "model": name,
-                    "id": subject,
-                    **scores,
-                    "composition": drift[0],
-                    "reversibility": drift[1],
-                }
-            )
-    return pd.DataFrame(rows)
+            scores = compare_images(before, true["image"], predicted)
+            drifts = {
+                "composition": _drift(null, before),
+                "reversibility": _drift(reversed_, before),
+            }
+            yield {"model": name, "id": subject, **scores, **drifts}
+
+    subjects = trange(len(cohort), desc="Scoring", unit="subject", disable=not progress)
+    return pd.DataFrame(row for subject in subjects for row in rows(subject))
 
 
 def compare_images(
@@ -98,26 +89,33 @@ def compare_images(
     >>> scores["effectiveness"], scores["amplification"], scores["error_outside"]
     (0.5, 1.5, 3.0)
     """
-    wanted, made = true - factual, predicted - factual
-    changed = wanted != 0
-    error, square = np.abs(predicted - true), float(np.square(wanted).sum(dtype=float))
-    along = float((made * wanted).sum(dtype=float)) / square if square else math.nan
+    changed, error = true != factual, np.abs(predicted - true)
+    wanted, made = (image[changed].astype(float) - factual[changed] for image in (true, predicted))
+    inside = float(error[changed].sum(dtype=float))
+    error[changed] = 0
+    outside, stray = float(error.sum(dtype=float)), float(np.square(error).sum(dtype=float))
+    along = _ratio(made @ wanted, wanted @ wanted)
+    rest = stray + np.square(made - along * wanted).sum()
     return {
-        "error": float(error.mean()),
-        "error_inside": float(error[changed].mean()) if changed.any() else math.nan,
-        "error_outside": float(error[~changed].mean()) if not changed.all() else math.nan,
+        "error": (inside + outside) / error.size,
+        "error_inside": _ratio(inside, len(wanted)),
+        "error_outside": _ratio(outside, error.size - len(wanted)),
         "effectiveness": along,
-        "amplification": (
-            math.sqrt(np.square(made - along * wanted).sum(dtype=float) / square)
-            if square
-            else math.nan
-        ),
+        "amplification": math.sqrt(_ratio(rest, wanted @ wanted)),
     }
 
 
 def summarise(scores: pd.DataFrame) -> pd.DataFrame:
     """The means over subjects."""
     return scores.drop(columns="id").groupby("model", sort=False).mean().reset_index()
+
+
+def _ratio(part: float, whole: float) -> float:
+    return float(part / whole) if whole else math.nan
+
+
+def _drift(image: np.ndarray | None, factual: np.ndarray) -> float:
+    return math.nan if image is None else float(np.abs(image - factual).mean())
 
 
 def _values(sample: Sample, names: list[str]) -> dict[str, float]:
@@ -137,9 +135,8 @@ def _run(
             "affine": world["affine"],
             "variables": dict(world["variables"]),
         }
-        return checked_image(
-            model(shown, dict(do)), image.shape, f"The model's image of subject {world['id']}"
-        )
+        what = f"The model's image of subject {world['id']}"
+        return checked_image(model(shown, dict(do)), image.shape, what)
 
     predicted, null = call(factual["image"], factual, there), factual["image"]
     for _ in range(CYCLES):

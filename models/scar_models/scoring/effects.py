@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,9 @@ def score_effects(
     cohort: Cohort,
     do: Do,
     control: Do | None = None,
+    *,
+    workers: int | None = 1,
+    progress: bool = False,
 ) -> pd.DataFrame:
     """One row for each outcome: the true and estimated average effects, their difference, and PEHE.
 
@@ -34,17 +38,16 @@ def score_effects(
     individual = table.index.name == "id"
     if individual and sorted(table.index) != list(range(len(cohort))):
         raise ScarError(
-            f"The estimates need one row for each of the subjects 0 to {len(cohort) - 1}."
+            f"The estimates need a row for each of the subjects 0 to {len(cohort) - 1}."
         )
     if not individual and len(table) != 1:
         raise ScarError("The estimates need a column `id`, or else one row of average effects.")
-    match = name_matcher(
-        [*cohort.schema.variables, *cohort.schema.regions], Regions(cohort.schema.regions)
-    )
+    regions = Regions(cohort.schema.regions)
+    match = name_matcher([*cohort.schema.variables, *regions], regions)
     table = table.rename(columns=lambda name: match(str(name)))
     if not np.isfinite(table.to_numpy(float)).all():
         raise ScarError("Some estimates are missing.")
-    truth = cohort.effects(do, control)
+    truth = cohort.effects(do, control, workers=workers, progress=progress)
     return pd.DataFrame(
         {
             "outcome": name,
@@ -59,12 +62,10 @@ def score_effects(
 
 def _read(path: Path, size: int) -> pd.DataFrame:
     table = read_table(path)
-    return pd.DataFrame(
-        {
-            "id" if name.lower() == "id" else name: (
-                subject_ids(table, c, size) if name.lower() == "id" else table.numbers(c)
-            )
-            for c, name in enumerate(table.header)
-            if name
-        }
-    )
+    columns: dict[str, Any] = {}
+    for c, name in enumerate(table.header):
+        if name.lower() == "id":
+            columns["id"] = subject_ids(table, c, size)
+        elif name:
+            columns[name] = table.numbers(c)
+    return pd.DataFrame(columns)

@@ -1,5 +1,6 @@
 """A folder of a counterfactual model's outputs."""
 
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -20,16 +21,13 @@ class Predictions:
     """
 
     def __init__(self, folder: Path, size: int) -> None:
+        optional = (folder / name for name in ("null", "reversed"))
         self._files = [self._list(folder, size)]
-        self._files += [
-            self._list(folder / name, size) if (folder / name).is_dir() else {}
-            for name in ("null", "reversed")
-        ]
+        self._files += [self._list(part, size) if part.is_dir() else {} for part in optional]
 
     def read(self, subject: int, factual: Sample) -> tuple[Any, ...]:
-        return tuple(
-            _read_image(files[subject], factual) if files else None for files in self._files
-        )
+        paths = (files.get(subject) for files in self._files)
+        return tuple(_read_image(path, factual) if path else None for path in paths)
 
     @staticmethod
     def _list(folder: Path, size: int) -> dict[int, Path]:
@@ -37,18 +35,12 @@ class Predictions:
             raise ScarError(f"{folder} is not a folder of predictions.")
         files: dict[int, Path] = {}
         for path in sorted(folder.glob("[!.]*")):
-            subject = (
-                subject_id(path.name)
-                if path.name.lower().endswith((".npy", ".nii", ".nii.gz"))
-                else None
-            )
-            if subject is not None and files.setdefault(subject, path) != path:
-                raise ScarError(
-                    f"{files[subject]} and {path} are both predictions for subject {subject}."
-                )
-        if (
-            absent := next((subject for subject in range(size) if subject not in files), None)
-        ) is not None:
+            n = subject_id(path.name)
+            is_image = path.name.lower().endswith((".npy", ".nii", ".nii.gz"))
+            if is_image and n is not None and files.setdefault(n, path) != path:
+                raise ScarError(f"{files[n]} and {path} are both predictions for subject {n}.")
+        absent = next(n for n in count() if n not in files)
+        if absent < size:
             raise ScarError(
                 f"{folder / f'{absent}.npy'} or {absent}.nii.gz is missing. All {size} subjects are"
                 " scored; choose fewer with --size."
@@ -70,15 +62,13 @@ def _read_image(path: Path, factual: Sample) -> np.ndarray:
     shape = factual["image"].shape
     if path.suffix.lower() == ".npy":
         try:
-            return checked_image(np.load(path, mmap_mode="r"), shape, path)
+            array = np.load(path, mmap_mode="r")
         except (OSError, EOFError, ValueError) as error:
-            raise ScarError(
-                str(error) if isinstance(error, ScarError) else f"Cannot read {path}: {error}"
-            ) from error
+            raise ScarError(f"Cannot read {path}: {error}") from error
+        return checked_image(array, shape, path)
     volume = read_volume(path, channels=True, allow_empty=True, allow_nan=False)
-    image = checked_image(
-        np.moveaxis(volume.voxels, 3, 0) if volume.voxels.ndim == 4 else volume.voxels, shape, path
-    )
+    voxels = np.moveaxis(volume.voxels, 3, 0) if volume.voxels.ndim == 4 else volume.voxels
+    image = checked_image(voxels, shape, path)
     if not np.allclose(volume.affine, factual["affine"], atol=0.01):
         raise ScarError(f"{path} is misaligned: its affine is not the dataset's.")
     return image

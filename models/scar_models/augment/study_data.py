@@ -1,0 +1,75 @@
+"""The images that all settings of a study share. They are kept on disk, so that it resumes."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from scar_datasets.files import atomic
+from scar_loaders.image_table import Column, ImageTable
+from scar_models.augment.rebalance import categories, labelled
+from scar_models.augment.study_config import Study
+from scar_models.memory import remembered
+
+
+class StudyData:
+    """`options` are those of `Source.read`."""
+
+    def __init__(self, study: Study, folder: Path, **options: Any) -> None:
+        self._study, self._folder = study, folder
+        self._read = partial(study.source.read, **options)
+        self.pool = self._kept("pool", partial(self._read, "train", study.pool_size))
+        """The unbiased rows from which each training set is drawn."""
+        for name in (study.target, study.attribute):
+            categories(self.pool, name)
+
+    @cached_property
+    def tests(self) -> dict[str, ImageTable]:
+        """The test sets, by the prefix of their scores."""
+        study, columns = self._study, self.pool.columns
+        read = partial(self._read, "test", study.test_size, columns=columns)
+        tests = {"": self._kept("test", read)}
+        if isinstance(study.shift, str):
+            other = replace(study.source, name=study.shift)
+            tests["shifted_"] = other.read("all", study.test_size, columns=columns)
+        elif study.shift:
+            tests["shifted_"] = self._kept("shifted", partial(read, do=study.shift))
+        return {key: labelled(table, study.target, study.attribute) for key, table in tests.items()}
+
+    @cached_property
+    def true_counterfactuals(self) -> ImageTable:
+        """The pool, had each subject's target been the other value."""
+        columns = self.pool.columns
+        flip = partial(_flip, columns[self.pool.index(self._study.target)])
+        read = partial(self._read, "train", self._study.pool_size, columns=columns, pairs=flip)
+        return self._kept("true", read)
+
+    def _kept(self, name: str, read: Callable[[], ImageTable]) -> ImageTable:
+        images = self._folder / f"{name}.npy"
+
+        def save() -> dict[str, Any]:
+            table = read()
+            with atomic(images) as scratch:
+                np.save(scratch, table.store)
+            return {
+                "rows": table.rows.tolist(),
+                "values": table.values.tolist(),
+                "columns": [*map(asdict, table.columns)],
+                "edges": table.edges,
+            }
+
+        kept = remembered(images.with_suffix(".json"), save)
+        return ImageTable(
+            np.load(images, "c"),
+            np.array(kept["rows"]),
+            np.array(kept["values"], np.float32),
+            tuple(map(Column.from_json, kept["columns"])),
+            tuple(map(tuple, kept["edges"])),
+        )
+
+
+def _flip(target: Column, variables: Mapping[str, float], _rng: Any) -> dict[str, float]:
+    return {target.name: sum(map(float, target.categories)) - variables[target.name]}

@@ -1,0 +1,97 @@
+"""A long command that is killed goes on where it stopped, to the result of an unbroken run."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from helpers import files_of, kill_when, write_case
+
+import scar_datasets as scar
+from scar_models.causalx import evaluation, results
+from scar_models.discovery.fit import METHODS, Method
+from scar_models.memory import resumable
+
+
+@pytest.fixture(autouse=True)
+def in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def cases(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cases")
+    for n, sample in enumerate(scar.Cohort("tumor", size=2, resolution=4)):
+        for file in write_case(sample, folder / str(n)).iterdir():
+            file.rename(file.with_name(file.name.replace("case", f"case{n}")))
+    return folder
+
+
+def exists(pattern):
+    return lambda: any(Path().glob(pattern))
+
+
+def count_calls(monkeypatch, module, name):
+    calls, function = [], getattr(module, name)
+    monkeypatch.setattr(module, name, lambda *given: calls.append(given) or function(*given))
+    return calls
+
+
+def test_training_keeps_its_weights_and_logs_no_step_twice(cli):
+    command = "augment train --size 24 --resolution 8 --steps 70 --save-every 30"
+
+    def logged(folder):
+        log = Path(folder, "log.jsonl")
+        return log.read_text().splitlines() if log.exists() else []
+
+    kill_when(f"{command} -o killed", lambda: len(logged("killed")) >= 3)
+    for folder in ("killed", "whole"):
+        cli(command, "-o", folder)
+    assert [json.loads(line)["step"] for line in logged("killed")] == [20, 30, 40, 60, 70]
+    assert (
+        files_of(Path("killed"))["model.safetensors"]
+        == Path("whole/model.safetensors").read_bytes()
+    )
+
+
+def test_discovery_fits_no_method_twice(cli, stored, monkeypatch):
+    command = f"discover {stored} --methods pc,dagma --bootstraps 2 --workers 1"
+    cli(command, "-o whole")
+    kill_when(f"{command} -o killed", exists("killed/.steps/*/[!.]*.json"))
+    monkeypatch.setitem(METHODS, "pc", Method(None, bootstrapped=True))
+    cli(command, "-o killed")
+    assert files_of(Path("killed/weights")) == files_of(Path("whole/weights"))
+    assert not Path("killed/.steps").exists()
+
+
+def test_segmenting_skips_the_cases_that_are_done(cli, cases, monkeypatch):
+    kill_when(f"causalx segment {cases} -o out", exists("out/.steps/*/[!.]*.json"))
+    calls = count_calls(monkeypatch, results, "predict")
+    assert cli("causalx segment", cases, "-o out").count(" ml\n") == 2
+    assert len(calls) == 1
+    assert len(list(Path("out").glob("case*/labels.nii.gz"))) == 2
+
+
+def test_evaluating_skips_the_cases_that_are_done(cli, cases, monkeypatch):
+    command = f"causalx evaluate {cases} --stress 0 -o out"
+    kill_when(command, exists("out/.steps/*/[!.]*.json"))
+    calls = count_calls(monkeypatch, evaluation, "predict")
+    cli(command)
+    assert len(calls) == 1
+    assert pd.read_csv("out/cases.csv")["case"].tolist() == ["case0"] * 3 + ["case1"] * 3
+
+
+def test_a_step_is_recalled_only_for_the_same_job_and_inputs():
+    def run(job, inputs, result):
+        with pytest.raises(KeyboardInterrupt), resumable(Path(), job) as memory:  # noqa: PT012
+            found = memory.recall(inputs, lambda: result)
+            raise KeyboardInterrupt
+        return found
+
+    assert [run("a", "x", 1), run("a", "x", 2), run("a", "y", 3)] == [1, 1, 3]
+    assert [run("b", "x", 4), run("a", "x", 5)] == [4, 5]
+
+
+def test_a_second_command_on_one_folder_is_refused(cli, stored):
+    with resumable(Path("out")):
+        assert "Another process" in cli("discover", stored, "-o out", ok=False)
