@@ -6,15 +6,18 @@ Both folders hold T1 scans with label maps. CACHE keeps the registrations of the
 """
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy import ndimage
+from nibabel.affines import from_matvec
 
 import scar_datasets as scar
-from scar_datasets.atlas.images import read_template, read_volume
-from scar_datasets.atlas.scans import find_scans, register_scans
+from scar_datasets.atlas.atlas import Atlas
+from scar_datasets.atlas.images import Volume, read_template, read_volume
+from scar_datasets.atlas.register import Registration
+from scar_datasets.atlas.scans import Scan, find_scans, register_scans
 from scar_datasets.atlas.variation import node_window
 from scar_datasets.render.anatomy import Anatomy
 from scar_datasets.render.grid import Grid
@@ -25,105 +28,77 @@ from scar_models.reports import as_markdown
 SUBJECTS = 1000
 
 
-def compare_volumes(cohort: scar.Cohort, scans: list) -> None:
-    atlas, simulated, redrawn, least, clipped = cohort.recipe.atlas, [], 0, np.inf, 0
-    for n in range(SUBJECTS):
-        sample = cohort.lazy(n)
+def simulate(cohort: scar.Cohort) -> pd.DataFrame:
+    """The subjects' volumes. Also say how many fold, are clipped or were drawn again."""
+    rows, least, clipped, redrawn = [], np.inf, 0, 0
+    for sample in map(cohort.lazy, range(len(cohort))):
         anatomy, labels = sample.plan.scene.warp.anatomy, sample["labels"][0]
-        simulated.append(sample["volumes"])
-        redrawn += not np.array_equal(
-            anatomy.nodes, Anatomy.from_scores(atlas, cohort.population.scores(n)).nodes
-        )
-        slopes = (
-            np.stack([np.diff(anatomy.nodes, axis=1 + a)[:, :42, :52, :46] for a in range(3)]) / 4
-        )
-        least = (
-            min(least, np.linalg.det(slopes.reshape(3, 3, -1).T).min()) if n % 10 == 0 else least
-        )
-        least = min(least, anatomy.least_jacobian())
+        first = Anatomy.from_scores(cohort.recipe.atlas, cohort.population.scores(sample.id))
+        rows.append(sample["volumes"])
+        redrawn += not np.array_equal(anatomy.nodes, first.nodes)
         clipped += any(labels.take([0, -1], axis).any() for axis in range(3))
-    print(
-        f"{SUBJECTS} subjects: least Jacobian {least:.4f}, {clipped} clipped, {redrawn} redrawn\n"
-    )
+        least = min(least, anatomy.least_jacobian())
+        if sample.id % 10 == 0:  # by another route than the generator's own
+            corners = anatomy.nodes[:, :-1, :-1, :-1]
+            edges = [np.roll(anatomy.nodes, -1, a)[:, :-1, :-1, :-1] - corners for a in (1, 2, 3)]
+            least = min(least, np.linalg.det(np.reshape(edges, (3, 3, -1)).T / 4).min())
+    print(f"Least Jacobian {least:.4f}, {clipped} clipped, {redrawn} redrawn\n")
+    return pd.DataFrame(rows)
 
-    maps = (read_volume(scan.labels) for scan in scans)
-    counts = [
-        np.bincount(m.voxels.astype(int).ravel(), minlength=256)
-        * abs(np.linalg.det(m.affine))
-        / 1000
-        for m in maps
-    ]
-    real = np.log(
-        pd.DataFrame(np.array(counts)[:, list(atlas.regions.values())], columns=list(atlas.regions))
+
+def measure(scan: Scan) -> np.ndarray:
+    """The ml of each of 256 labels."""
+    labels = read_volume(scan.labels)
+    counts = np.bincount(labels.voxels.astype(int).ravel(), minlength=256)
+    return counts * abs(np.linalg.det(labels.affine)) / 1000
+
+
+def compare_volumes(cohort: scar.Cohort, scans: list[Scan]) -> None:
+    regions = cohort.schema.regions
+    volumes = pd.DataFrame(
+        [measure(scan)[[*regions.values()]] for scan in scans], columns=[*regions]
     )
-    ours = np.log(pd.DataFrame(simulated))
-    table = pd.DataFrame(
-        {
-            "real_ml": np.exp(real.median()),
-            "median_ratio": np.exp(ours.median() - real.median()),
-            "real_sd": real.std(),
-            "sd_ratio": ours.std() / real.std(),
-        }
-    )
-    print(as_markdown(table.reset_index(names="region")))
-    large = table.index[table.real_ml > 2]
+    real, ours = np.log(volumes), np.log(simulate(cohort))
+    columns = {
+        "real_ml": np.exp(real.median()),
+        "median_ratio": np.exp(ours.median() - real.median()),
+        "real_sd": real.std(),
+        "sd_ratio": ours.std() / real.std(),
+    }
+    print(as_markdown(pd.DataFrame(columns).reset_index(names="region")), end="\n\n")
+    large = real.columns[columns["real_ml"] > 2]
     pairs = np.triu_indices(len(large), 1)
     a, b = (frame[large].corr().to_numpy()[pairs] for frame in (real, ours))
-    print(
-        f"\nCorrelations of {len(a)} pairs: real mean {a.mean():.2f}, ours {b.mean():.2f}, mean gap"
-        f" {np.abs(a - b).mean():.3f}, r {np.corrcoef(a, b)[0, 1]:.3f}"
-    )
-    print(
-        f"SD of log total volume: real {np.log(np.exp(real).sum(axis=1)).std():.3f}, ours"
-        f" {np.log(np.exp(ours).sum(axis=1)).std():.3f}"
-    )
+    print(f"Correlations of {len(a)} pairs: real mean {a.mean():.2f}, ours {b.mean():.2f}")
+    print(f"Their mean gap {np.abs(a - b).mean():.3f}, r {np.corrcoef(a, b)[0, 1]:.3f}")
+    a, b = (np.log(np.exp(frame).sum(axis=1)).std() for frame in (real, ours))
+    print(f"SD of log total volume: real {a:.3f}, ours {b:.3f}")
 
 
-def fit_unseen(atlas, template, scans: list, cache: Path) -> None:
+def mean_dice(atlas: Atlas, scan: Scan, fit: Registration, velocity: np.ndarray) -> float:
+    """Between a scan's labels and the template's under `velocity`, over regions above 2 ml."""
+    grid, ids = Grid.covering(atlas.field_of_view, 2), list(atlas.regions.values())
+    to_template = from_matvec(np.diag(1 / fit.scale), atlas.centre - atlas.origin)
+    real = read_volume(scan.labels).resampled(grid.shape, fit.affine @ to_template @ grid.affine, 0)
+    field = np.float32(velocity).reshape(atlas.velocities.shape[1:])
+    anatomy = Anatomy.from_velocity(atlas, field, fit.scale)
+    ours = Scene(Warp(atlas, anatomy)).render(grid)["labels"][0]
+    sizes = sum(np.bincount(x.astype(int).ravel(), minlength=256)[ids] for x in (real, ours))
+    return (2 * np.bincount(ours[ours == real], minlength=256)[ids] / sizes)[sizes > 500].mean()
+
+
+def fit_unseen(atlas: Atlas, template: Volume, scans: list[Scan], cache: Path) -> None:
     """Project each scan's registration on the modes, and see how much of the scan that recovers."""
     fits, window = register_scans(template, scans, cache, 1), node_window(template.voxels)
-    fields = (atlas.velocities * atlas.gains[:, None, None, None, None]).reshape(
-        len(atlas.gains), -1
-    )
-    velocities = (
-        np.stack([np.moveaxis(fit.velocity, -1, 0) * window for fit in fits]).reshape(len(fits), -1)
-        - fields[0]
-    )
-    projected = np.linalg.solve(fields[1:] @ fields[1:].T, fields[1:] @ velocities.T).T @ fields[1:]
-    print(
-        "Unseen scans: the modes explain"
-        f" {1 - np.square(velocities - projected).sum() / np.square(velocities).sum():.0%} of the"
-        " velocity's variance"
-    )
-    grid, dice = (
-        Grid.covering(atlas.field_of_view, 2),
-        {"mean shape": [], "modes": [], "registration": []},
-    )
-    for scan, fit, own, model in zip(scans, fits, velocities, projected, strict=True):
-        to_template = np.diag([*(1 / fit.scale), 1])
-        to_template[:3, 3] = atlas.centre - atlas.origin
-        real = read_volume(scan.labels).resampled(
-            grid.shape, fit.affine @ to_template @ grid.affine, 0
-        )
-        for name, field in zip(dice, (0, model, own), strict=True):
-            anatomy = Anatomy.from_velocity(
-                atlas, np.float32(fields[0] + field).reshape(atlas.velocities.shape[1:]), fit.scale
-            )
-            ours, ids = (
-                Scene(Warp(atlas, anatomy)).render(grid)["labels"][0],
-                list(atlas.regions.values()),
-            )
-            sizes = (
-                ndimage.sum_labels(np.ones_like(real), real, ids)
-                + np.bincount(ours.ravel(), minlength=256)[ids]
-            )
-            dice[name].append(
-                (2 * ndimage.sum_labels(ours == real, ours, ids) / sizes)[sizes > 500].mean()
-            )
-    print(
-        "Mean Dice of regions above 2 ml:",
-        {name: round(float(np.mean(values)), 3) for name, values in dice.items()},
-    )
+    fields = atlas.velocities.reshape(len(atlas.gains), -1) * atlas.gains[:, None]
+    mean, modes = fields[0], fields[1:]
+    own = np.array([(np.moveaxis(fit.velocity, -1, 0) * window).ravel() for fit in fits]) - mean
+    projected = np.linalg.solve(modes @ modes.T, modes @ own.T).T @ modes
+    explained = 1 - np.square(own - projected).sum() / np.square(own).sum()
+    print(f"Unseen scans: the modes explain {explained:.0%} of the velocity's variance")
+    for name, changes in {"mean shape": 0 * own, "modes": projected, "registration": own}.items():
+        dices = list(map(partial(mean_dice, atlas), scans, fits, mean + changes))
+        print(f"Mean Dice, {name}: {np.mean(dices):.3f}")
 
 
 if __name__ == "__main__":

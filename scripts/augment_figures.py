@@ -42,26 +42,22 @@ truth = {
 
 readings = fit_predictor(data, 600, 0).read_table(test)
 for column, reading, values in zip(test.columns, readings, test.values.T, strict=True):
-    score = (
-        f"AUC {roc_auc_score(values, reading.diff()):.3f}"
-        if column.categories
-        else f"r {np.corrcoef(values, reading[:, 0])[0, 1]:.3f}"
-    )
+    if column.categories:
+        score = f"AUC {roc_auc_score(values, reading.diff()):.3f}"
+    else:
+        score = f"r {np.corrcoef(values, reading[:, 0])[0, 1]:.3f}"
     print(f"A small network reads {column.name}: {score}")
 
 behaviour, images = [], []
 for seed in range(3):
-    model = train(
-        data, folder / f"seed{seed}", Plan(1200, LEARNING_RATE, seed=seed), view=source.view
-    )
+    plan = Plan(1200, LEARNING_RATE, seed=seed)
+    model = train(data, folder / f"seed{seed}", plan, view=source.view)
+    cohort = scar.Cohort(source.name, "test", size=30, resolution=source.resolution)
     for name, change in IMAGE_CHANGES.items():
-        cohort = scar.Cohort(source.name, "test", size=30, resolution=source.resolution)
-        images.append(
-            score_counterfactuals(model.edit, cohort, change, view=DEMENTIA_SLICES).assign(do=name)
-        )
-    graphs = {kind: (kind, data.edges) for kind in CONDITIONINGS} | {
-        "causal, reversed": ("causal", [edge[::-1] for edge in data.edges])
-    }
+        scores = score_counterfactuals(model.edit, cohort, change, view=DEMENTIA_SLICES)
+        images.append(scores.assign(do=name))
+    graphs = {kind: (kind, data.edges) for kind in CONDITIONINGS}
+    graphs["causal, reversed"] = "causal", [edge[::-1] for edge in data.edges]
     for label, (kind, edges) in graphs.items():
         torch.manual_seed(seed)
         model.set_conditioning(kind, edges)
@@ -71,22 +67,7 @@ for seed in range(3):
             for name, values in truth.items()
         ]
 
-print(
-    as_markdown(
-        pd.DataFrame(behaviour)
-        .groupby(["do", "conditioning"], sort=False)
-        .mean()
-        .round(2)
-        .reset_index()
-        .sort_values("do", kind="stable")
-    )
-)
-print(
-    as_markdown(
-        pd.concat(images)
-        .drop(columns="id")
-        .groupby(["do", "model"], sort=False)
-        .mean()
-        .reset_index()
-    )
-)
+moves = pd.DataFrame(behaviour).groupby(["do", "conditioning"], sort=False).mean().round(2)
+print(as_markdown(moves.reset_index().sort_values("do", kind="stable")))
+errors = pd.concat(images).drop(columns="id").groupby(["do", "model"], sort=False).mean()
+print(as_markdown(errors.reset_index()))

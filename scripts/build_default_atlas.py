@@ -18,17 +18,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         template, notice = f"{scratch}/mni152.nii.gz", str(Path(__file__).parents[1] / "NOTICE")
         load_mni152_template(resolution=1).to_filename(template)
-        main(
-            [
-                "atlas",
-                "build",
-                "--template",
-                template,
-                "--scans",
-                sys.argv[1],
-                "--credits",
-                notice,
-                "-o",
-                sys.argv[2],
-            ]
-        )
+        inputs = ["--template", template, "--scans", sys.argv[1], "--credits", notice]
+        main(["atlas", "build", *inputs, "-o", sys.argv[2]])

@@ -12,12 +12,14 @@ stream = scar.load_dataset("scar/chain", split="train")
 print("True edges:", json.loads(stream.info.dag)["edges"])
 began = time.perf_counter()
 for sample in stream.take(5):
-    counted = (sample["labels"] == 4).sum() / 1000
     print(
-        f"subject {sample['id']}: image {sample['image'].shape}, A ="
-        f" {sample['variables']['A']:.1f}, left ventricle"
-        f" {sample['volumes']['left_lateral_ventricle']:.3f} ml, counted {counted:.3f} ml"
+        f"subject {sample['id']}: image {sample['image'].shape}, A = {sample['variables']['A']:.1f}"
     )
+    true, counted = (
+        sample["volumes"]["left_lateral_ventricle"],
+        (sample["labels"] == 4).sum() / 1000,
+    )
+    print(f"  left ventricle {true:.3f} ml, counted {counted:.3f} ml")
 print(f"That took {time.perf_counter() - began:.2f} s.")
 
 table = datasets.load_dataset(sys.argv[1], "tabular", split="train", streaming=True)

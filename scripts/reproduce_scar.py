@@ -16,7 +16,7 @@ from scar_models.discovery import benchmark
 from scar_models.reports import as_markdown, write_csv
 from scar_models.scoring.audit import Audit
 
-PAPER = ("chain", "fork", "collider")
+PAPER, RANDOM = ("chain", "fork", "collider"), ("linear", "nonlinear")
 REGIONS = (
     "left_lateral_ventricle",
     "left_hippocampus",
@@ -33,12 +33,10 @@ def kept(path: Path, make: Callable[[], pd.DataFrame]) -> pd.DataFrame:
 
 
 def table_one(folder: Path, workers: int, region: str) -> pd.DataFrame:
-    variables = {
-        name: variable.equation.text for name, variable in scar.Recipe.load("chain").model.items()
-    }
-    recipe = scar.Recipe(
-        variables={"A": variables["A"], region: variables[REGIONS[0]]}, anatomy={"spread": 0.3}
+    cause, effect = (
+        variable.equation.text for variable in scar.Recipe.load("chain").model.values()
     )
+    recipe = scar.Recipe(variables={"A": cause, region: effect}, anatomy={"spread": 0.3})
     audit = Audit.measure(scar.Cohort(recipe), workers=workers)
     if region == REGIONS[0]:
         audit.write(folder / "audit")
@@ -48,11 +46,7 @@ def table_one(folder: Path, workers: int, region: str) -> pd.DataFrame:
 def scores(
     folder: Path, workers: int, name: str, seed: int, spread: float, size: int
 ) -> pd.DataFrame:
-    recipe = (
-        scar.Recipe.random(5, 3, mechanism=name, seed=seed)
-        if name in ("linear", "nonlinear")
-        else name
-    )
+    recipe = scar.Recipe.random(5, 3, mechanism=name, seed=seed) if name in RANDOM else name
     cohort = scar.Cohort(recipe, seed=seed, spread=spread, size=max(size, 1000))
 
     def run() -> pd.DataFrame:
@@ -94,30 +88,16 @@ def main(folder: Path, workers: int) -> None:
     print(f"\nTable I\n\n{as_markdown(pd.concat(rows), 4)}")
     print(f"\nTable II\n\n{as_markdown(pd.read_csv(folder / 'audit' / 'slopes.csv'))}")
 
-    measures, seeds = ["shd", "shd_lenient", "tpr"], range(3)
-    show(
-        "chain by spread",
-        [run("chain", seed, spread, 1000) for spread, seed in product((0.0, 0.2, 0.3, 1.0), seeds)],
-        ["spread"],
-        measures,
-    )
-    show(
-        "chain by size",
-        [run("chain", seed, 0.3, size) for size, seed in product((100, 300, 1000, 3000), seeds)],
-        ["size"],
-        measures,
-    )
-    others = [
-        run(name, seed, 0.3, 1000)
-        for name, seed in product(("mediator", "confounded", "linear", "nonlinear"), seeds)
-    ]
+    def three_seeds(names, spreads=(0.3,), sizes=(1000,)) -> list[pd.DataFrame]:
+        return [run(n, seed, *rest) for n, *rest, seed in product(names, spreads, sizes, range(3))]
+
+    measures = ["shd", "shd_lenient", "tpr"]
+    show("chain by spread", three_seeds(["chain"], (0.0, 0.2, 0.3, 1.0)), ["spread"], measures)
+    show("chain by size", three_seeds(["chain"], sizes=(100, 300, 1000, 3000)), ["size"], measures)
+    others = three_seeds(("mediator", "confounded", *RANDOM))
     show("Other graphs", others, ["recipe"], ["shd", "tpr", "sid"])
-    print(
-        pd.concat(runs + others)
-        .groupby("recipe", sort=False)[["sortability", "edges"]]
-        .mean()
-        .round(2)
-    )
+    by_recipe = pd.concat(runs + others).groupby("recipe", sort=False)
+    print(by_recipe[["sortability", "edges"]].mean().round(2))
 
 
 if __name__ == "__main__":

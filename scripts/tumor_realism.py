@@ -15,9 +15,8 @@ from scar_models.reports import as_markdown
 def sphericity(mask: np.ndarray) -> float:
     """A ball's surface over that of the lightly smoothed mask, at equal volume."""
     box = ndimage.find_objects(mask.view(np.uint8))[0]
-    area = np.linalg.norm(
-        np.gradient(ndimage.gaussian_filter(np.pad(mask[box], 3).astype(np.float32), 0.7)), axis=0
-    ).sum()
+    smooth = ndimage.gaussian_filter(np.pad(mask[box], 3).astype(np.float32), 0.7)
+    area = np.linalg.norm(np.gradient(smooth), axis=0).sum()
     return (36 * np.pi * float(mask.sum()) ** 2) ** (1 / 3) / area
 
 

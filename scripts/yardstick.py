@@ -1,7 +1,14 @@
 """G, the unit of our speed budgets, and a way to time work against it."""
 
+import re
+import shlex
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -23,17 +30,25 @@ def measure_g() -> float:
     """One trilinear `grid_sample` of a 1 mm volume on one thread, with a ready grid."""
     torch.set_num_threads(1)
     volume = torch.rand(1, 1, *SHAPE)
-    grid = functional.affine_grid(
-        0.99 * torch.eye(3, 4)[None], list(volume.shape), align_corners=False
-    )
-    return float(
-        np.median(
-            [
-                cpu_seconds(lambda: functional.grid_sample(volume, grid, align_corners=False), 1)
-                for _ in range(5)
-            ]
-        )
-    )
+    grid = functional.affine_grid(0.99 * torch.eye(3, 4)[None], volume.shape, align_corners=False)
+    sample = partial(functional.grid_sample, volume, grid, align_corners=False)
+    return float(np.median([cpu_seconds(sample, 1) for _ in range(5)]))
+
+
+def run_scar(command: str, folder: Path) -> tuple[float, float]:
+    """A command's wall seconds, and the peak memory of its main process in MB (Linux)."""
+    words, peak = [sys.executable, "-m", "scar_datasets.cli", *shlex.split(command)], 0.0
+    with (folder / "log.txt").open("a") as log:
+        began = time.perf_counter()
+        process = subprocess.Popen(words, cwd=folder, stdout=log, stderr=log)
+        while process.poll() is None:
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            peak = max([peak, *(int(kb) / 1000 for kb in re.findall(r"VmHWM:\s*(\d+)", status))])
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(0.02)
+    if process.returncode:
+        sys.exit(f"`scar {command}` failed:\n{(folder / 'log.txt').read_text()[-1000:]}")
+    return time.perf_counter() - began, peak
 
 
 class Table:
@@ -41,17 +56,11 @@ class Table:
 
     def __init__(self) -> None:
         self.g = measure_g()
-        print(
-            f"G = {1000 * self.g:.0f} ms\n\n| Work for each subject | ms | G | Budget"
-            " |\n|---|---|---|---|"
-        )
+        print(f"G = {1000 * self.g:.0f} ms\n")
+        print("| Work for each subject | ms | G | Budget |\n|---|---|---|---|")
 
     def add(self, name: str, seconds: float, budget: float | None = None) -> None:
-        verdict = (
-            ""
-            if budget is None
-            else f"{budget:g}" + ("" if seconds / self.g <= budget else " (missed)")
-        )
+        verdict = f"{budget:g}{' (missed)' * (seconds / self.g > budget)}" if budget else ""
         print(f"| {name} | {1000 * seconds:.0f} | {seconds / self.g:.2f} | {verdict} |", flush=True)
 
     def stream(
