@@ -4,6 +4,8 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from nibabel.orientations import axcodes2ornt
 from scipy import ndimage
 
@@ -12,7 +14,7 @@ from scar_datasets.atlas import labels as labelling
 from scar_datasets.atlas import register, scans
 from scar_datasets.atlas.atlas import BUNDLED, load_atlas
 from scar_datasets.atlas.build import build_atlas
-from scar_datasets.atlas.images import read_template, read_volume
+from scar_datasets.atlas.images import Volume, read_template, read_volume
 
 SCALES = [(1, 1, 1), (1.1, 1, 0.95), (0.92, 1.08, 1), (1, 0.93, 1.07), (1.05, 1.05, 1.05)]
 CORES = [7, 9, 6, 8, 10]
@@ -126,6 +128,14 @@ def test_posteriors_give_the_labels_that_a_hard_map_gives(inputs):
 def test_name_tables(text, tmp_path):
     (tmp_path / "names").write_text(text)
     assert labelling.read_names(tmp_path / "names") == {17: "left_hippocampus"}
+
+
+@given(st.lists(st.integers(-12, 12), min_size=3, max_size=3))
+def test_a_shift_by_whole_voxels_is_an_interpolation_too(shift):
+    volume = Volume(np.random.default_rng(0).random((6, 7, 8)), np.diag([2.0, 2, 3, 1]))
+    affine = volume.affine @ nib.affines.from_matvec(np.eye(3), shift)
+    expected = ndimage.affine_transform(volume.voxels, np.eye(3), shift, (9, 5, 8), order=0)
+    assert np.array_equal(volume.resampled((9, 5, 8), affine), expected)
 
 
 def test_bad_inputs_are_named(inputs, tmp_path, cli):

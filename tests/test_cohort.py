@@ -6,6 +6,7 @@ from helpers import assert_same, cohort_of, python
 from scipy import ndimage
 
 import scar_datasets as scar
+from scar_datasets import population
 from scar_datasets.atlas.regions import SYNTHSEG
 from scar_datasets.causal.recipe import built_in_recipes
 
@@ -52,6 +53,17 @@ def test_a_coarse_image_is_close_to_the_average_of_the_fine_one(chain):
     point = fine.reshape(40, 4, 56, 4, 40, 4)[:, 1:3, :, 1:3, :, 1:3].mean(axis=(1, 3, 5))
     coarse = scar.Cohort("scar/chain", size=1, resolution=4)[0]["image"][0]
     assert np.abs(coarse - average).mean() < 0.5 * np.abs(point - average).mean()
+
+
+def test_a_subject_does_not_depend_on_what_was_made_before_it():
+    changes = [{}, {"tumor.volume": 80}, {"tumor.mass_effect": 0}, {"left_putamen": 3}]
+    changes += [{"tumor.x": 30, "tumor.y": 0, "tumor.z": 25}, {"anatomy.size": 0.9}]
+    options = [{"do": do} for do in changes] + [{"spread": 0.5}, {"seed": 1}, {"split": "test"}]
+    cohorts = [scar.Cohort("tumor", size=1, resolution=8, **option) for option in options]
+    in_turn = [cohort[0] for cohort in cohorts]
+    for cohort, sample in zip(cohorts, in_turn, strict=True):
+        population._anatomy.cache_clear()
+        assert_same(cohort[0], sample)
 
 
 def test_the_table_obeys_the_equations(chain, monkeypatch):

@@ -32,11 +32,8 @@ def linear(volume, points):
 def test_interpolation(rng):
     image = rng.integers(256, size=(9, 10, 11), dtype=np.uint8)
     points = np.float32(rng.uniform(-2, 12, (3, 2000)))
-    np.testing.assert_allclose(
-        sampling.interpolate(sampling.pack_corners(image), points),
-        linear(image, points) / 255,
-        atol=3e-3,
-    )
+    found = sampling.interpolate(image, points)
+    np.testing.assert_allclose(found, linear(image, points) / 255, atol=3e-3)
     channels = rng.normal(size=(3, 9, 10, 11))
     found = Field.of(channels, np.ones(3), 2).at(points * 2 + 1)
     np.testing.assert_allclose(found, [linear(channel, points) for channel in channels], atol=0.01)

@@ -53,8 +53,10 @@ def test_with_a_scan_a_counterfactual_stays_local():
 
 
 @pytest.mark.parametrize("source", ["chain", "tumor"])
-def test_a_window_equals_that_part_of_the_whole(source):
-    sample = scar.Cohort(source, size=1, do=ALL).lazy(0)
+@pytest.mark.parametrize("blur", [0, 1])
+def test_a_window_equals_that_part_of_the_whole(source, blur):
+    edits = {"left_putamen": "1.3 * baseline", "right_hippocampus": "0.7 * baseline"}
+    sample = scar.Cohort(source, size=1, do=ALL | edits | {"scan.blur": blur}).lazy(0)
     for window in (np.s_[30:71, 100:170, 60:93], np.s_[:, :, 80:81], np.s_[0:50, 111:112, :]):
         for key, part in sample.voxels(window).items():
             assert np.array_equal(part, sample[key][:, *window])

@@ -9,6 +9,7 @@ import numpy as np
 from nibabel.affines import apply_affine, from_matvec, voxel_sizes
 from scipy import ndimage
 
+from scar_datasets.boxes import cut_box
 from scar_datasets.errors import AtlasError
 
 MAX_VOXELS = 2**30
@@ -37,6 +38,9 @@ class Volume:
     def resampled(self, shape: tuple[int, ...], affine: np.ndarray, order: int = 1) -> np.ndarray:
         """Sample the voxels on another grid; outside their own they are zero."""
         matrix = np.linalg.solve(self.affine, affine)
+        shift = np.rint(matrix[:3, 3]).astype(int)
+        if np.allclose(matrix, from_matvec(np.eye(3), shift), rtol=0, atol=1e-6):
+            return cut_box(self.voxels, shift, shape)
         return ndimage.affine_transform(
             self.voxels, matrix, output_shape=shape, order=order, mode="grid-constant"
         )

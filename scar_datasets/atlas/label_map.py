@@ -1,9 +1,10 @@
 """A label map with a voxel every 0.5 mm, packed so that it fits in the processor's cache."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+
+from scar_datasets.boxes import Shape, cut_box
 
 
 class LabelMap(NamedTuple):
@@ -31,11 +32,9 @@ class LabelMap(NamedTuple):
         """The labels at the template's own 1 mm voxels."""
         return self.patterns[:, 0][self.cells]
 
-    def fine(self, corner: np.ndarray, shape: Sequence[int] | np.ndarray) -> np.ndarray:
+    def fine(self, corner: np.ndarray, shape: Shape) -> np.ndarray:
         """Unpack a box of the 1 mm grid, which may reach past the template: `2 * shape - 1`."""
-        inside = self.cells[tuple(map(slice, np.maximum(corner, 0), corner + shape))]
-        before = np.maximum(-corner, 0)
-        cells = np.pad(inside, list(zip(before, shape - before - inside.shape, strict=True)))
+        cells = cut_box(self.cells, corner, shape)
         labels = np.empty([2 * side for side in cells.shape], np.uint8)
         for place, (a, b, c) in enumerate(np.ndindex(2, 2, 2)):
             labels[a::2, b::2, c::2] = self.patterns[:, place][cells]

@@ -7,6 +7,7 @@ from scipy import ndimage
 from tqdm import tqdm
 
 from scar_datasets.atlas.atlas import NODE_SPACING, Atlas
+from scar_datasets.boxes import cut_box
 from scar_datasets.render.anatomy import Anatomy
 from scar_datasets.render.control import Control
 from scar_datasets.render.jit import f32
@@ -123,8 +124,8 @@ def fit_modes(atlas: Atlas, population: Population, modes: int) -> Atlas:
 def _swelling(atlas: Atlas, label: int, window: np.ndarray) -> np.ndarray:
     """`[3, x, y, z]`: a smooth field, at most 1 mm long, that makes one region larger."""
     corner = np.rint(-atlas.origin).astype(int)
-    mask = np.zeros([NODE_SPACING * (side - 1) + 1 for side in window.shape], np.float32)
-    mask[tuple(map(slice, corner, corner + atlas.template.shape))] = atlas.labels.coarse() == label
+    shape = [NODE_SPACING * (side - 1) + 1 for side in window.shape]
+    mask = cut_box(f32(atlas.labels.coarse() == label), -corner, shape)
     coarse = ndimage.uniform_filter(mask, 3)[::2, ::2, ::2]
     field = np.stack(np.gradient(ndimage.gaussian_filter(coarse, 1.5)))[:, ::2, ::2, ::2] * window
     return field / max(np.linalg.norm(field, axis=0).max(), 1e-12)

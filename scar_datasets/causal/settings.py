@@ -29,4 +29,6 @@ DEFAULTS = {name: float(setting.default) for name, setting in SETTINGS.items()}
 POSITION = ("tumor.x", "tumor.y", "tumor.z")
 MASS = ("tumor.volume", "tumor.mass_effect")
 """A tumor displaces tissue when both of these are above zero."""
+LESION = ("tumor.volume", "tumor.core", "tumor.necrosis", "tumor.enhancement")
+SCAN = ("scan.noise", "scan.bias", "scan.gamma", "scan.blur")
 CONTRASTS = ("t1", "t1ce", "t2", "flair")

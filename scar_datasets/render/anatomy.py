@@ -1,5 +1,6 @@
 """A subject's anatomy: a smooth, invertible map from its voxels to the template."""
 
+import dataclasses
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from scar_datasets.render.jit import clamp, determinant, f32, kernel, last_cell,
 SQUARINGS = 5
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Anatomy:
     """The world point `x` shows the template at `nodes`, interpolated at `x / cell + centre`."""
 
@@ -22,6 +23,8 @@ class Anatomy:
     """`[3]`: the distance between nodes in the subject, in mm."""
     centre: np.ndarray
     """`[3]`: the middle of the image, in nodes."""
+    spans: dict[float, np.ndarray] = dataclasses.field(default_factory=dict)
+    """What `find_spans` gave, by margin. Stretching the head does not change it."""
 
     @classmethod
     def from_scores(cls, atlas: Atlas, scores: np.ndarray) -> "Anatomy":

@@ -132,6 +132,10 @@ def select(points: np.ndarray, corner: np.ndarray, live: np.ndarray) -> np.ndarr
     picked, cell, count = np.empty(points.shape[1] + 1, u32), np.empty(CHUNK, u32), u64(0)
     for start in range(u64(0), u64(points.shape[1]), u64(CHUNK)):
         size, any_cell = min(u64(CHUNK), u64(points.shape[1]) - start), u32(0)
+        if _misses(points[0, start:], size, cx, top[0]) or _misses(
+            points[1, start:], size, cy, top[1]
+        ):
+            continue
         for n in range(size):
             m = start + n
             x, y, z = points[0, m] - cx, points[1, m] - cy, points[2, m] - cz
@@ -144,6 +148,15 @@ def select(points: np.ndarray, corner: np.ndarray, live: np.ndarray) -> np.ndarr
                 picked[count] = start + n
                 count += u64(flat[cell[n]])
     return picked[: int(count)]
+
+
+@inline
+def _misses(values: np.ndarray, count: int, low: float, length: float) -> bool:
+    """Points come in rows along z, so most chunks lie wholly beside a box in x or y."""
+    hits = u32(0)
+    for n in range(count):
+        hits = u32(hits + u32((values[n] - low >= 0) & (values[n] - low < length)))
+    return not hits
 
 
 @inline

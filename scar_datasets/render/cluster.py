@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from scar_datasets.atlas.atlas import Atlas
+from scar_datasets.boxes import box
 from scar_datasets.render.band import Band, select
 from scar_datasets.render.jit import f32, kernel, u64
-from scar_datasets.render.sampling import count_labels, nearest_labels, soft_counts
+from scar_datasets.render.sampling import nearest_labels, soft_counts
+from scar_datasets.render.sweep import Slab
 
 TOLERANCE = 5e-5
 """The solver stops when every volume is this close to its target, relatively."""
@@ -27,6 +29,16 @@ class Voxels(NamedTuple):
     """float32 `[3, n]`, in the template."""
     clearance: np.ndarray
     """uint8 `[n]`: a point must move this many half-millimetres before a volume feels it."""
+    places: np.ndarray
+    """uint32 `[n]`, ascending: each one's place among all points of the sweep."""
+
+
+class Moved(NamedTuple):
+    """A cluster's voxels after its flow."""
+
+    places: np.ndarray
+    points: np.ndarray
+    labels: np.ndarray
 
 
 class Solution(NamedTuple):
@@ -48,12 +60,15 @@ class Cluster:
         end = np.max([band.corner + band.live.shape for band in bands], axis=0)
         self._live = np.zeros(end - self._corner, bool)
         for band in bands:
-            self._live[_box(band.corner - self._corner, band.live.shape)] |= band.live
+            self._live[box(band.corner - self._corner, band.live.shape)] |= band.live
         self._clearance = self._measure_clearance()
 
-    def collect(self, points: np.ndarray) -> Voxels:
-        """Pick the `[3, n]` points that some band acts on."""
-        return Voxels(*_collect(points, f32(self._corner), self._live, self._clearance))
+    def collect(self, slab: Slab) -> Voxels:
+        """Pick the points that some band acts on."""
+        points, clearance, picked = _collect(
+            slab.points, f32(self._corner), self._live, self._clearance
+        )
+        return Voxels(points, clearance, picked + slab.start)
 
     def move(self, points: np.ndarray, strengths: np.ndarray) -> np.ndarray:
         """Send points through every band, in place."""
@@ -61,11 +76,9 @@ class Cluster:
             band.move(points, strength)
         return points
 
-    def count_change(self, voxels: Voxels, strengths: np.ndarray) -> np.ndarray:
-        """How many voxels each of the 256 labels gains."""
-        moved = self.move(voxels.points.copy(), strengths)
-        before, after = (count_labels(nearest_labels(self._map, p)) for p in (voxels.points, moved))
-        return after - before
+    def moved(self, voxels: Voxels, strengths: np.ndarray) -> Moved:
+        points = self.move(voxels.points.copy(), strengths)
+        return Moved(voxels.places, points, nearest_labels(self._map, points))
 
     def slopes(self, voxels: Voxels) -> np.ndarray:
         """`[256, bands]`: the voxels that each label gains for each mm of each band's strength.
@@ -113,7 +126,7 @@ class Cluster:
         labels = own.fine(self._corner, self._live.shape)
         near = np.zeros([side - 1 for side in labels.shape], bool)
         for corner in np.ndindex(2, 2, 2):
-            near |= labels[_box(np.array(corner), near.shape)] != labels[:-1, :-1, :-1]
+            near |= labels[box(np.array(corner), near.shape)] != labels[:-1, :-1, :-1]
         clearance = np.zeros(near.shape, np.uint8)
         for _ in range(MAX_CLEARANCE):
             clearance += ~near
@@ -154,18 +167,14 @@ def overlap(one: Band, other: Band) -> bool:
     shape = np.minimum(*(band.corner + band.live.shape for band in (one, other))) - low
     if (shape <= 0).any():
         return False
-    live = (band.live[_box(low - band.corner, shape)] for band in (one, other))
+    live = (band.live[box(low - band.corner, shape)] for band in (one, other))
     return bool(np.logical_and(*live).any())
-
-
-def _box(corner: np.ndarray, shape: Sequence[int] | np.ndarray) -> tuple[slice, ...]:
-    return tuple(map(slice, corner, corner + shape))
 
 
 @kernel
 def _collect(
     points: np.ndarray, corner: np.ndarray, live: np.ndarray, clearance: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     picked = select(points, corner, live)
     chosen, clearances = np.empty((3, len(picked)), f32), np.empty(len(picked), np.uint8)
     for m, n in enumerate(picked):
@@ -173,4 +182,4 @@ def _collect(
         chosen[0, m], chosen[1, m], chosen[2, m] = x, y, z
         x, y, z = x - corner[0], y - corner[1], z - corner[2]
         clearances[m] = clearance[u64(int(x + x)), u64(int(y + y)), u64(int(z + z))]
-    return chosen, clearances
+    return chosen, clearances, picked

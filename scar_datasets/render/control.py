@@ -1,7 +1,6 @@
 """Volume control: bring some regions of a subject to given volumes, and count what the rest get."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from itertools import combinations
 
@@ -12,6 +11,7 @@ from scar_datasets.errors import UnreachableError
 from scar_datasets.render.anatomy import Anatomy
 from scar_datasets.render.band import make_band
 from scar_datasets.render.cluster import TOLERANCE, Cluster, Voxels, overlap
+from scar_datasets.render.edit import Edit, Survey
 from scar_datasets.render.grid import Grid
 from scar_datasets.render.sampling import count_labels, nearest_labels
 from scar_datasets.render.sweep import DISTANCE_SPACING
@@ -20,37 +20,6 @@ from scar_datasets.render.warp import Warp
 
 Widths = tuple[tuple[str, float | None], ...]
 """Each controlled region, with its band's half-width in mm or None for the default."""
-
-
-@dataclass(frozen=True)
-class Survey:
-    """A subject before volume control, measured on its 1 mm grid."""
-
-    counts: np.ndarray
-    """`[256]`: the voxels of each label."""
-    voxels: list[Voxels]
-    """For each cluster."""
-
-
-@dataclass(frozen=True)
-class Edit:
-    """The deformation that gives a subject its target volumes."""
-
-    flows: Sequence[tuple[Cluster, np.ndarray]] = ()
-    """Each cluster, with the strengths of its bands."""
-    residual: float = 0.0
-    """The greatest relative error that the solver left."""
-
-    def move(self, points: np.ndarray) -> None:
-        """Deform `[3, n]` template points in place."""
-        for cluster, strengths in self.flows:
-            cluster.move(points, strengths)
-
-    def move_back(self, points: np.ndarray) -> None:
-        """Undo `move`."""
-        for cluster, strengths in self.flows:
-            for band, strength in zip(cluster.bands[::-1], strengths[::-1], strict=True):
-                band.move_back(points, strength)
 
 
 class Control:
@@ -80,19 +49,20 @@ class Control:
 
     def survey(self, warp: Warp) -> Survey:
         """Count a subject's labels, and gather its voxels in the bands."""
-        counts, parts = np.zeros(256, np.int64), []
-        for slab in warp.slabs(Grid.covering(self.atlas.field_of_view, 1)):
-            counts += count_labels(nearest_labels(self.atlas.labels, slab.points))
-            parts.append([cluster.collect(slab.points) for cluster in self.clusters])
+        grid, labels, parts = Grid.covering(self.atlas.field_of_view, 1), {}, []
+        for slab in warp.slabs(grid):
+            labels[slab.start] = nearest_labels(self.atlas.labels, slab.points)
+            parts.append([cluster.collect(slab) for cluster in self.clusters])
+        counts = sum(map(count_labels, labels.values()), np.zeros(256, np.int64))
         voxels = [
             Voxels(*(np.concatenate(field, axis=-1) for field in zip(*slabs, strict=True)))
             for slabs in zip(*parts, strict=True)
         ]
-        return Survey(counts, voxels)
+        return Survey(warp, grid, labels, counts, voxels)
 
     def solve(self, survey: Survey, targets: Mapping[str, float]) -> tuple[Edit, np.ndarray]:
         """Reach `targets`, in voxels. Returns the edit, and the `[256]` label counts after it."""
-        flows, residual, counts = [], 0.0, survey.counts
+        flows, moved, residual, counts = [], [], 0.0, survey.counts
         for cluster, voxels, slopes in zip(self.clusters, survey.voxels, self._slopes, strict=True):
             names = [self._names[label] for label in cluster.labels]
             baseline, target = survey.counts[cluster.labels], np.array([targets[n] for n in names])
@@ -104,8 +74,10 @@ class Control:
                 raise _unreachable(names, cluster, target / baseline, strengths, errors)
             flows.append((cluster, strengths))
             residual = max(residual, float(errors.max()))
-            counts = counts + cluster.count_change(voxels, strengths)
-        return Edit(flows, residual), counts
+            moved.append(cluster.moved(voxels, strengths))
+            before = nearest_labels(self.atlas.labels, voxels.points)
+            counts = counts + count_labels(moved[-1].labels) - count_labels(before)
+        return Edit(flows, residual, survey, moved), counts
 
     def strain(self, factors: Mapping[str, np.ndarray]) -> np.ndarray:
         """`[regions, subjects]`: roughly how many band widths each boundary must move outwards."""

@@ -13,13 +13,12 @@ from scar_datasets.errors import UnreachableError
 from scar_datasets.noise import Key, between
 from scar_datasets.render.band import select
 from scar_datasets.render.contrast import Contrasts
-from scar_datasets.render.control import Edit
+from scar_datasets.render.edit import Edit
 from scar_datasets.render.fields import Texture
 from scar_datasets.render.grid import Grid
 from scar_datasets.render.growth import NEVER, spread
 from scar_datasets.render.jit import f32
 from scar_datasets.render.sampling import interpolate, nearest_labels
-from scar_datasets.render.template import packed_image
 from scar_datasets.render.tissue import SPACING, describe_tissue
 from scar_datasets.render.warp import Warp
 
@@ -156,7 +155,7 @@ class Lesion:
     def _score(self, points: np.ndarray) -> _Scores:
         edema, mass, _ = self._times.at(points)
         fine, broad = self._fine.at(points), self._broad.at(points)
-        grey = 1 - self._tissue.whiteness(interpolate(packed_image(self._atlas, 1), points))
+        grey = 1 - self._tissue.whiteness(interpolate(self._atlas.template, points))
         mass = mass * (1 + f32(self._ragged) * (f32(0.6) * fine[2] + f32(1.6) * broad[0]))
         edema = edema * (1 + f32(self._fingers) * grey + f32(self._ragged) * fine[0])
         whole = np.minimum(edema, f32(self._bulk) * mass)

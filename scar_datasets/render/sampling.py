@@ -75,19 +75,12 @@ def _ramp(fraction: float) -> float:
     return np.float64(clamp((fraction - f32(0.5)) * f32(0.5 / RAMP_MM) + f32(0.5), f32(1)))
 
 
-def pack_corners(image: np.ndarray) -> np.ndarray:
-    """Put each uint8 voxel with its neighbours along y and z in one uint32, for `interpolate`."""
-    padded = np.pad(image, [(0, 0), (0, 1), (0, 1)])
-    corners = [padded[:, :-1, :-1], padded[:, :-1, 1:], padded[:, 1:, :-1], padded[:, 1:, 1:]]
-    return np.stack(corners, axis=-1).view("<u4")[..., 0]
-
-
 @kernel
-def interpolate(packed: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Trilinear interpolation of a packed 1 mm image, with 255 as 1. It takes two loads a point."""
-    nx, ny, nz = packed.shape
+def interpolate(image: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Trilinear interpolation of a uint8 image at 1 mm, with 255 as 1."""
+    nx, ny, nz = image.shape
     tx, ty, tz = last_cell(nx), last_cell(ny), last_cell(nz)
-    flat, out = packed.ravel(), np.empty(points.shape[1], f32)
+    flat, out = image.ravel(), np.empty(points.shape[1], f32)
     where, low, high = np.empty(CHUNK, u32), np.empty(CHUNK, u32), np.empty(CHUNK, u32)
     s, t, u = np.empty(CHUNK, f32), np.empty(CHUNK, f32), np.empty(CHUNK, f32)
     for start in range(0, len(out), CHUNK):
@@ -99,11 +92,19 @@ def interpolate(packed: np.ndarray, points: np.ndarray) -> np.ndarray:
             s[n], t[n], u[n] = x - f32(i), y - f32(j), z - f32(k)
             where[n] = (i * ny + j) * nz + k
         for n in range(len(part)):
-            low[n], high[n] = flat[where[n]], flat[u64(where[n]) + u64(ny * nz)]
+            low[n] = _corners(flat, u64(where[n]), u64(nz))
+            high[n] = _corners(flat, u64(where[n]) + u64(ny * nz), u64(nz))
         for n in range(len(part)):
             near, far = _bilinear(low[n], t[n], u[n]), _bilinear(high[n], t[n], u[n])
             part[n] = (near + (far - near) * s[n]) * f32(1 / 255)
     return out
+
+
+@inline
+def _corners(flat: np.ndarray, first: int, row: int) -> int:
+    """A voxel and its next neighbours along z and y, as the bytes of one number."""
+    near = u32(flat[first]) | u32(flat[first + u64(1)]) << 8
+    return near | u32(flat[first + row]) << 16 | u32(flat[first + row + u64(1)]) << 24
 
 
 @inline

@@ -9,12 +9,12 @@ import numpy as np
 from scar_datasets.atlas.atlas import Atlas
 from scar_datasets.render.anatomy import Anatomy
 from scar_datasets.render.contrast import Contrasts
-from scar_datasets.render.control import Edit
+from scar_datasets.render.edit import Edit
 from scar_datasets.render.grid import Grid
 from scar_datasets.render.lesion import Lesion, Tumor
-from scar_datasets.render.sampling import interpolate, nearest_labels
+from scar_datasets.render.sampling import interpolate
 from scar_datasets.render.scan import Scan
-from scar_datasets.render.template import packed_image
+from scar_datasets.render.template import blurred_template
 from scar_datasets.render.warp import Warp
 
 RENDER_VERSION = 1
@@ -58,26 +58,19 @@ class Scene:
     def _render_tissue(self, grid: Grid) -> dict[str, np.ndarray]:
         atlas, blur = self.warp.atlas, max(grid.resolution, 1)
         image = np.zeros((len(self.channels), *grid.shape), np.float32)
-        maps = {
-            key: np.zeros((1, *grid.shape), np.uint8)
-            for key in ["labels", "tumor"][: 1 + bool(self.tumor)]
-        }
-        packed, lesion = packed_image(atlas, blur), self._lesion
+        keys = ("labels", "tumor") if self.tumor else ("labels",)
+        maps = {key: np.zeros((1, *grid.shape), np.uint8) for key in keys}
+        template, lesion = blurred_template(atlas, blur), self._lesion
         for slab in self.warp.slabs(grid):
             before = slab.points.copy() if lesion else slab.points
-            self.edit.move(slab.points)
-            labels, intensity = (
-                nearest_labels(atlas.labels, slab.points),
-                interpolate(packed, slab.points),
-            )
+            labels = self.edit.apply(slab, self.warp, grid)
             slab.scatter(labels, maps["labels"][0])
-            values = intensity[None]
+            values = interpolate(template, slab.points)[None]
             if self.contrasts:
-                values = self.contrasts.healthy(slab.points, intensity, labels)
+                values = self.contrasts.healthy(slab.points, values[0], labels)
                 if lesion:
-                    slab.scatter(
-                        lesion.paint(before, labels, values, self.contrasts, blur), maps["tumor"][0]
-                    )
+                    tumor = lesion.paint(before, labels, values, self.contrasts, blur)
+                    slab.scatter(tumor, maps["tumor"][0])
             for channel, volume in zip(self.channels, image, strict=True):
                 slab.scatter(values[channel], volume)
         return {"image": image, **maps}

@@ -25,6 +25,8 @@ class Slab(NamedTuple):
     """float32 `[3, n]`: each voxel's position in the template."""
     runs: np.ndarray
     """`[rows, 2]`: the flat index and the length of each unbroken run of these voxels."""
+    start: int
+    """How many points the slabs before this one had."""
 
     def scatter(self, values: np.ndarray, volume: np.ndarray) -> None:
         """Write one value for each point into a C-contiguous `[X, Y, Z]` array."""
@@ -47,11 +49,12 @@ def sweep(anatomy: Anatomy, spans: np.ndarray, grid: Grid) -> Iterator[Slab]:
     columns = _upsample_z(anatomy.nodes, spans, first_voxel, zs)
     points = np.empty(3 * (SLAB_POINTS + len(ys) * len(zs)), np.float32)
     runs = np.empty((len(xs) * len(ys), 2), np.int64)
-    x = 0
+    x = start = 0
     while x < len(xs):
         x, count, rows = _fill_slab(columns, voxel_spans, xs, ys, x, points, runs)
         if count:
-            yield Slab(points[: 3 * count].reshape(3, count), runs[:rows])
+            yield Slab(points[: 3 * count].reshape(3, count), runs[:rows], start)
+            start += count
 
 
 @kernel

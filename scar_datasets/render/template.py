@@ -6,12 +6,11 @@ import numpy as np
 from scipy import ndimage
 
 from scar_datasets.atlas.atlas import Atlas
-from scar_datasets.render.sampling import pack_corners
 from scar_datasets.render.sweep import DISTANCE_SPACING
 
 
 @lru_cache(maxsize=4)
-def packed_image(atlas: Atlas, resolution: float) -> np.ndarray:
+def blurred_template(atlas: Atlas, resolution: float) -> np.ndarray:
     """The template, blurred as much as averaging 1 mm voxels into larger ones would blur it."""
     image = atlas.template
     if resolution > 1:
@@ -19,7 +18,7 @@ def packed_image(atlas: Atlas, resolution: float) -> np.ndarray:
         image = np.rint(ndimage.gaussian_filter(image, sigma, output=np.float32)).astype(np.uint8)
         for axis in range(3):
             image.swapaxes(0, axis)[[0, -1]] = 0
-    return pack_corners(image)
+    return np.ascontiguousarray(image)
 
 
 @lru_cache(maxsize=4)

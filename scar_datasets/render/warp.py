@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -33,7 +32,7 @@ class Warp:
 
     def slabs(self, grid: Grid) -> Iterator[Slab]:
         """The voxels of `grid` that may show brain, with their positions in the template."""
-        spans = self._spans if grid.resolution <= 1 else self._find_spans(1.5 * grid.resolution)
+        spans = self._spans(1.5 * grid.resolution if grid.resolution > 1 else 0)
         for slab in sweep(self.anatomy, spans, grid):
             if self.mass:
                 slab.points[:] += self.mass.at(slab.points)
@@ -42,8 +41,9 @@ class Warp:
     def is_clipped(self, move: Callable[[np.ndarray], None] | None = None) -> bool:
         """Whether the brain touches a face of the 1 mm grid, once `move` has deformed it too."""
         grid = Grid.covering(self.field_of_view, 1)
-        used = self._spans[..., 0] < self._spans[..., 1]
-        cells = [*np.nonzero(used), (self._spans[used] - [0, 1]).ravel()]
+        spans = self._spans(0)
+        used = spans[..., 0] < spans[..., 1]
+        cells = [*np.nonzero(used), (spans[used] - [0, 1]).ravel()]
         for axis, at in enumerate(self.anatomy.coordinates(grid)):
             if at[0] < cells[axis].min() and at[-1] >= cells[axis].max() + 1:
                 continue
@@ -55,9 +55,8 @@ class Warp:
                     return True
         return False
 
-    @cached_property
-    def _spans(self) -> np.ndarray:
-        return self._find_spans(0)
-
-    def _find_spans(self, blur: float) -> np.ndarray:
-        return find_spans(self.anatomy, brain_distance(self.atlas), self.margin + blur)
+    def _spans(self, blur: float) -> np.ndarray:
+        known, margin = self.anatomy.spans, self.margin + blur
+        if margin not in known:
+            known[margin] = find_spans(self.anatomy, brain_distance(self.atlas), margin)
+        return known[margin]

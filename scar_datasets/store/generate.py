@@ -114,7 +114,7 @@ def _write_shards(
     _check_space(firsts[0], total - before, progress)
     shards = chain.from_iterable(map(Shard.siblings, firsts))
     jobs = (shard for shard in shards if (shard.cohort.split, shard.index) not in done)
-    workers = min(workers or cpu_count(), max((total - before) // firsts[0].size, 1))
+    workers = min(workers or cpu_count(), -(-(total - before) // firsts[0].size) or 1)
     with tqdm(
         None, "Generating", total, initial=before, unit="subject", disable=not progress
     ) as bar:

@@ -1,0 +1,24 @@
+"""Boxes of voxels, given by a corner and a shape."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+Shape = Sequence[int] | np.ndarray
+
+
+def box(corner: np.ndarray, shape: Shape) -> tuple[slice, ...]:
+    return tuple(map(slice, corner, corner + shape))
+
+
+def cut_box(array: np.ndarray, corner: np.ndarray, shape: Shape) -> np.ndarray:
+    """A copy of a box, which is zero where it reaches past the array.
+
+    >>> cut_box(np.array([1, 2, 3]), np.array([-1]), [3]).tolist()
+    [0, 1, 2]
+    """
+    low, high = np.maximum(corner, 0), np.minimum(corner + shape, array.shape)
+    part = np.zeros(tuple(shape), array.dtype)
+    if (low < high).all():
+        part[box(low - corner, high - low)] = array[box(low, high - low)]
+    return part
