@@ -1,5 +1,6 @@
 """The `scar` command. A subcommand's module is imported by name, and only when it is called."""
 
+import os
 import pkgutil
 import sys
 from typing import Any
@@ -53,3 +54,5 @@ class _LazyGroup(click.Group):
 @click.version_option(__version__)
 def main() -> None:
     """Realistic 3D brain MRI from a causal graph, with exact counterfactuals."""
+    # Without huge pages (Linux), PyTorch spends half of a 3D training step on page faults.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")

@@ -153,7 +153,8 @@ class HierarchicalVAE(nn.Module):
         fields = resize(fields, self.direct.shape[2:]) + 2 * _effect(variables, self.direct)
         fields = resize(freedom * fields.float(), scale_factor=2)[:, :, *map(slice, self.shape[1:])]
         fields = fields.reshape(-1, self.dimensions + 1, *self.shape[1:])
-        return 2 * fields[:, : self.dimensions], fields[:, self.dimensions :]
+        shift, shade = fields.split([self.dimensions, 1], 1)
+        return 2 * shift, shade
 
     def _affine_shift(
         self, like: torch.Tensor, top: torch.Tensor, variables: torch.Tensor, freedom: float
@@ -189,6 +190,6 @@ def _places(like: torch.Tensor) -> Sequence[torch.Tensor]:
 
 def _sample(images: torch.Tensor, shift: torch.Tensor, padding: str) -> torch.Tensor:
     """Read `images` at each voxel's own place plus `shift`."""
-    places, steps = _places(shift), [2 / max(side - 1, 1) for side in images.shape[2:]]
-    grid = torch.stack([places[a] + shift[:, a] * step for a, step in enumerate(steps)][::-1], -1)
+    axes = zip(_places(shift), shift.unbind(1), images.shape[2:], strict=True)
+    grid = torch.stack([at + by * (2 / max(side - 1, 1)) for at, by, side in axes][::-1], -1)
     return functional.grid_sample(images, grid, padding_mode=padding, align_corners=True)
