@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from scar_datasets.halves import widen
 from scar_datasets.population import Plan, Population
 from scar_datasets.render.grid import Grid, Window
 from scar_datasets.render.scene import region_planes
@@ -155,7 +156,7 @@ class RenderedSample(LazySample):
     def voxels(self, window: Window) -> dict[str, np.ndarray]:
         voxels = self.plan.scene.render(self.schema.grid[window])
         if self._rounded:
-            voxels["image"] = voxels["image"].astype(np.float16).astype(np.float32)
+            voxels["image"] = widen(voxels["image"].astype(np.float16))
         return voxels
 
     def overview(self, step: int) -> dict[str, np.ndarray]:

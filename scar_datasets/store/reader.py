@@ -10,6 +10,7 @@ import numpy as np
 from scar_datasets.causal.recipe import Recipe
 from scar_datasets.causal.yaml_text import parse_yaml
 from scar_datasets.errors import StoreError
+from scar_datasets.halves import widen
 from scar_datasets.render.grid import Window
 from scar_datasets.render.scene import RENDER_VERSION
 from scar_datasets.sample import LazySample
@@ -105,10 +106,8 @@ class _StoredSample(LazySample):
         return self._dataset.numbers(self._split, self.id)
 
     def voxels(self, window: Window) -> dict[str, np.ndarray]:
-        return {
-            key: array[:, *window].astype(np.float32 if key == "image" else np.uint8)
-            for key, array in self._stored.items()
-        }
+        parts = {key: array[:, *window] for key, array in self._stored.items()}
+        return {key: widen(part) if key == "image" else part.copy() for key, part in parts.items()}
 
     @cached_property
     def _stored(self) -> dict[str, np.ndarray]:
