@@ -116,7 +116,8 @@ def test_random_choices_follow_the_epoch_and_not_the_workers(coarse):
 
     first, second = epochs()
     assert not set(first) & set(second)
-    assert epochs(num_workers=2, persistent_workers=True) == [first, second]
+    workers = {"num_workers": 2, "persistent_workers": True, "multiprocessing_context": "spawn"}
+    assert epochs(**workers) == [first, second]
 
 
 def test_an_endless_loader_never_repeats(coarse):
@@ -143,16 +144,17 @@ def make(split="train"):
 def ids(batches):
     return [subject for batch in batches for subject in batch["id"].tolist()]
 
-dist.init_process_group("gloo")
-loader, resumed = make(), make()
-first, start = ids(loader), ids(islice(loader, 2))
-resumed.load_state_dict(loader.state_dict())
-resumed.set_epoch(1)
-result = {"first": first, "resumed": start + ids(resumed), "second": ids(loader)}
-result["test"] = ids(make("test"))
-with open(f"{sys.argv[2]}/{dist.get_rank()}.json", "w") as file:
-    json.dump(result, file)
-dist.destroy_process_group()
+if __name__ == "__main__":
+    dist.init_process_group("gloo")
+    loader, resumed = make(), make()
+    first, start = ids(loader), ids(islice(loader, 2))
+    resumed.load_state_dict(loader.state_dict())
+    resumed.set_epoch(1)
+    result = {"first": first, "resumed": start + ids(resumed), "second": ids(loader)}
+    result["test"] = ids(make("test"))
+    with open(f"{sys.argv[2]}/{dist.get_rank()}.json", "w") as file:
+        json.dump(result, file)
+    dist.destroy_process_group()
 """
 
 

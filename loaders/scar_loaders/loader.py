@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Protocol
 
+import cloudpickle
 import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, default_collate
@@ -167,6 +168,13 @@ class _Items(Dataset[Any]):
 
     def __getitem__(self, subject: int) -> Any:
         return self._items(0, subject)[0]
+
+    def __getstate__(self) -> bytes:
+        """Lambdas must reach workers that are not forked, as on macOS and from Python 3.14."""
+        return cloudpickle.dumps(vars(self))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(cloudpickle.loads(state))
 
     def __getitems__(self, batch: list[Item]) -> list[Any]:
         return [item for epoch, subject in batch for item in self._items(epoch, subject)]
