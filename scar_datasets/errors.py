@@ -40,6 +40,12 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {by_case[nearest[0]]!r}?" if nearest else ""
 
 
+def sentence(message: object) -> str:
+    """A message with a full stop, unless it has an end already."""
+    text = str(message)
+    return text if text.endswith((".", "?")) else f"{text}."
+
+
 def require_extra(extra: str, *modules: str) -> None:
     """Raise with the pip command to run unless all `modules` can be imported."""
     for module in modules:

@@ -5,17 +5,20 @@ import io
 import math
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from statistics import mode
+from typing import TypeVar
 
 import numpy as np
 
 from scar_datasets.checks import index_of
-from scar_datasets.errors import ScarError
+from scar_datasets.errors import ScarError, sentence
 
+_Value = TypeVar("_Value")
 MAX_BYTES = 2**28
 _SEPARATORS = ",;\t|"
 _MISSING = {"", "na", "n/a", "nan", "null", "none", "#n/a", "-", "?"}
@@ -45,18 +48,29 @@ class Table:
     def texts(self, column: int) -> list[str]:
         return [row[column] for row in self.rows]
 
-    def numbers(self, column: int, *, missing: bool = False) -> np.ndarray:
-        """A column as floats. With `missing`, an empty cell is NaN; otherwise it is an error."""
+    def convert(self, column: int, function: Callable[[str], _Value]) -> list[_Value]:
+        """Apply a function to a column's cells. Its `ValueError` gains the number of the line."""
         values = []
         for row, cell in enumerate(self.texts(column)):
             try:
-                values.append(math.nan if missing and is_missing(cell) else self._number(cell))
+                values.append(function(cell))
             except ValueError as error:
-                raise self.error(row, f"{self.header[column]!r} is {cell!r:.40}, {error}") from None
-        return np.array(values)
+                raise self.error(row, str(error)) from None
+        return values
+
+    def numbers(self, column: int, *, missing: bool = False) -> np.ndarray:
+        """A column as floats. With `missing`, an empty cell is NaN; otherwise it is an error."""
+
+        def read(cell: str) -> float:
+            try:
+                return math.nan if missing and is_missing(cell) else self._number(cell)
+            except ValueError as error:
+                raise ValueError(f"{self.header[column]!r} is {cell!r:.40}, {error}") from None
+
+        return np.array(self.convert(column, read))
 
     def error(self, row: int, message: str) -> ScarError:
-        return ScarError(f"Line {self.lines[row]} of {self.path}: {message}.")
+        return ScarError(f"Line {self.lines[row]} of {self.path}: {sentence(message)}")
 
     def _number(self, cell: str) -> float:
         text = re.sub(r"(?<=\d)[\s'’](?=\d{3})", "", cell.replace("−", "-"))

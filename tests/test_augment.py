@@ -181,6 +181,13 @@ def test_a_bad_row_is_named(folder, row, message):
         read_image_csv(folder / "bad.csv")
 
 
+def test_a_category_is_one_however_it_is_typed(folder):
+    words = ["Z\u00fcrich", "zu\u0308rich.", "A+", "a-", "\uff21+"]
+    rows = [f"{n}.png,{word}" for n, word in enumerate(words)]
+    (folder / "words.csv").write_text("\n".join(["image,group", *rows]), "utf-8")
+    assert read_image_csv(folder / "words.csv").values[:, 0].tolist() == [2, 2, 0, 1, 0]
+
+
 def test_bias_and_its_inverse(table):
     biased = table.take(resample_to_bias(table, "kind", "side", 0.9, 160, np.random.default_rng(0)))
 

@@ -165,6 +165,12 @@ def test_graph_files(text, tmp_path):
     assert graph.to_numpy().tolist() == [[0, 0], [1, 0]]
 
 
+def test_an_unknown_name_in_a_graph_gets_its_line(tmp_path):
+    (tmp_path / "g.csv").write_text("source,target\nage,size\n\nagee,size\n")
+    with pytest.raises(scar.ScarError, match=r"Line 4 .*Did you mean 'age'\?$"):
+        inputs.read_graph(tmp_path / "g.csv", ["age", "size"])
+
+
 def test_the_command_scores_a_users_function_and_graph(cli, stored, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("my_method.py").write_text("def correlation(table):\n    return table.corr().fillna(0)\n")

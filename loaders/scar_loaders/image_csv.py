@@ -15,7 +15,7 @@ from scar_datasets.atlas.images import read_volume
 from scar_datasets.checks import one_of
 from scar_datasets.errors import ScarError
 from scar_datasets.tables import Table, is_missing, read_table
-from scar_loaders.image_table import Column, ImageTable, on_disk
+from scar_loaders.image_table import Column, ImageTable, on_disk, plain_word
 
 MAX_WORDS = 50
 _IMAGE = re.compile(r".*\.(png|jpe?g|nii|nii\.gz|npy)", re.IGNORECASE)
@@ -81,7 +81,8 @@ def _place(patient: str) -> float:
 def _describe(table: Table, c: int) -> Column:
     """A column is numeric if most cells are, so that a typo is an error and not a category."""
     name, cells = table.header[c], [cell for cell in table.texts(c) if not is_missing(cell)]
-    words, where = {cell.lower(): cell for cell in reversed(cells)}, f"{name!r} in {table.path}"
+    words = {plain_word(cell): cell for cell in reversed(cells)}
+    where = f"{name!r} in {table.path}"
     if len(words) < 2:
         raise ScarError(f"The column {where} has fewer than two values; leave it out.")
     if _share(_LIKE_A_NUMBER, cells) > 0.5:
@@ -100,7 +101,7 @@ def _encode(table: Table, column: Column) -> np.ndarray:
         try:
             values[row] = np.nan if is_missing(text) else column.encode(cell)
         except ScarError as error:
-            raise table.error(row, str(error).rstrip(".")) from None
+            raise table.error(row, str(error)) from None
     return values
 
 

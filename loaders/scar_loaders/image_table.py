@@ -2,6 +2,7 @@
 
 import hashlib
 import tempfile
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -44,8 +45,8 @@ class Column:
         try:
             if not self.categories:
                 return float(value)
-            word = value.strip().lower() if isinstance(value, str) else f"{value:g}"
-            return [category.lower() for category in self.categories].index(word)
+            word = plain_word(value) if isinstance(value, str) else f"{value:g}"
+            return [*map(plain_word, self.categories)].index(word)
         except ValueError:
             allowed = f"one of {', '.join(self.categories)}" if self.categories else "a number"
             raise ScarError(f"{self.name} is {allowed}, not {value!r}.") from None
@@ -168,6 +169,11 @@ class TableBatches:
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
         self._schedule.epoch, self._schedule.start = state["epoch"], state["start"]
+
+
+def plain_word(word: str) -> str:
+    """One form for a category however it is typed: `Male.` is `male`, but `A+` is not `A-`."""
+    return unicodedata.normalize("NFKC", word).lower().strip(" .")
 
 
 def _edges_among(cohort: Cohort, names: Sequence[str]) -> tuple[tuple[str, str], ...]:

@@ -49,20 +49,21 @@ def read_graph(path: Path, names: Sequence[str], regions: Regions | None = None)
     graph = pd.DataFrame(0.0, list(names), list(names))
     header = [snake_case(name) for name in table.header]
     ends = [[c for c, name in enumerate(header) if name in words] for words in (_CAUSE, _EFFECT)]
+    if all(ends):
+        weighted = "weight" in header
+        weights = table.numbers(header.index("weight")) if weighted else [1] * len(table.rows)
+        causes, effects = (table.convert(columns[0], match) for columns in ends)
+        for cause, effect, weight in zip(causes, effects, weights, strict=True):
+            graph.loc[cause, effect] = weight
+        return graph
+    labelled = len(table.rows) != len(header) or not table.header[0]
     try:
-        if all(ends):
-            weighted = "weight" in header
-            weights = table.numbers(header.index("weight")) if weighted else [1] * len(table.rows)
-            for row, weight in zip(table.rows, weights, strict=True):
-                graph.loc[match(row[ends[0][0]]), match(row[ends[1][0]])] = weight
-            return graph
-        labelled = len(table.rows) != len(header) or not table.header[0]
         effects = [match(name) for name in table.header[labelled:]]
-        causes = [match(name) for name in table.texts(0)] if labelled else effects
     except ScarError as error:
         raise ScarError(
-            f"{path}: {error} Its header names the effects, and its first column the causes."
+            f"{path}: {error} Its header should be `source,target`, or else name the effects."
         ) from None
+    causes = table.convert(0, match) if labelled else effects
     if len(set(causes)) < len(causes) or len(set(effects)) < len(effects):
         raise ScarError(f"{path} names a variable twice.")
     for column, effect in enumerate(effects, labelled):

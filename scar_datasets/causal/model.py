@@ -12,7 +12,7 @@ from typing import Any, Literal
 from scar_datasets.atlas.regions import Regions, snake_case
 from scar_datasets.causal.equations import Equation, PythonEquation, make_equation
 from scar_datasets.causal.settings import MASS, POSITION, SETTINGS
-from scar_datasets.errors import RecipeError, suggest
+from scar_datasets.errors import RecipeError, sentence, suggest
 
 MAX_VARIABLES = 500
 MAX_NAME = 64
@@ -200,6 +200,4 @@ def _check_defaults(optional: Iterable[str], known: Mapping[str, Any]) -> None:
 
 
 def _in_variable(name: str, error: Exception, context: str = "") -> RecipeError:
-    message = str(error)
-    stop = "" if message.endswith((".", "?")) else "."
-    return RecipeError(f"Variable {name!r:.80}{context}: {message}{stop}")
+    return RecipeError(f"Variable {name!r:.80}{context}: {sentence(error)}")

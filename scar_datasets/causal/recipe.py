@@ -101,7 +101,7 @@ class Recipe:
         anatomy = _keys(_mapping("anatomy", content.get("anatomy")), _ANATOMY_KEYS, "`anatomy`")
         if anatomy.get("atlas", "default") != "default":
             anatomy["atlas"] = folder / Path(str(anatomy["atlas"])).expanduser()
-        content.setdefault("name", name)
+        content["name"] = content.get("name") or name
         content.setdefault("variables", {})
         content["anatomy"] = anatomy
         return cls(**content)
