@@ -5,13 +5,13 @@ import tempfile
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
 from typing import Any
 
 import numpy as np
 import torch
 from tqdm import tqdm
 
+from scar_datasets.causal.paths import edges_among
 from scar_datasets.checks import index_of, one_of
 from scar_datasets.cohort import Cohort
 from scar_datasets.errors import ScarError
@@ -99,7 +99,8 @@ class ImageTable:
         store, raw = on_disk(images(), len(cohort)), np.array(rows)
         columns = tuple(columns or map(Column.of_numbers, names, raw.T))
         values = np.array([[*map(Column.encode, columns, row)] for row in raw.tolist()], np.float32)
-        return cls(store, np.arange(len(store)), values, columns, _edges_among(cohort, names))
+        edges = tuple(edges_among(cohort.graph, names))
+        return cls(store, np.arange(len(store)), values, columns, edges)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -174,15 +175,6 @@ class TableBatches:
 def plain_word(word: str) -> str:
     """One form for a category however it is typed: `Male.` is `male`, but `A+` is not `A-`."""
     return unicodedata.normalize("NFKC", word).lower().strip(" .")
-
-
-def _edges_among(cohort: Cohort, names: Sequence[str]) -> tuple[tuple[str, str], ...]:
-    """A path through other variables is an edge."""
-    graph = cohort.graph
-    for name in [name for name in graph if name not in names]:
-        graph.add_edges_from(list(product(graph.pred[name], graph.succ[name])))
-        graph.remove_node(name)
-    return tuple(graph.edges)
 
 
 def on_disk(images: Iterable[np.ndarray], count: int) -> np.ndarray:

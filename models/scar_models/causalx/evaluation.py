@@ -14,6 +14,7 @@ from scar_datasets.cohort import Cohort
 from scar_datasets.sample import LazySample
 from scar_loaders.loader import Subjects
 from scar_models.causalx import measures
+from scar_models.causalx.classes import REGIONS
 from scar_models.causalx.inference import Prediction, predict
 from scar_models.causalx.network import CausalXNet
 from scar_models.causalx.stress import Rows, stress_rows
@@ -65,7 +66,7 @@ def _unenhanced(cases: Subjects, index: int) -> LazySample | None:
 
 def _rows(name: str, prediction: Prediction, truth: np.ndarray) -> Rows:
     labels = prediction.labels
-    for region, mask in measures.REGIONS.items():
+    for region, mask in REGIONS.items():
         scores = measures.overlap(mask(labels), mask(truth))
         yield "cases", {"model": name, "region": region, **scores}
     yield "calibration", {"model": name, **measures.calibration(prediction, truth)}

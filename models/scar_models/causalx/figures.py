@@ -8,9 +8,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from scar_datasets.pictures import add_legend, save, show, show_classes
+from scar_models.causalx.classes import CLASS_NAMES
 from scar_models.causalx.inference import Explanation, Prediction
 from scar_models.causalx.interventions import Intervention, channel_of
-from scar_models.causalx.scm import CLASS_NAMES
 
 _COLOURS = ("#56b4e9", "#009e73", "#f0e442")
 

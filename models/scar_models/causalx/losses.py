@@ -8,9 +8,10 @@ from monai.losses import DiceLoss
 from torch import nn
 from torch.nn import functional
 
+from scar_models.causalx.classes import CLASS_NAMES, REGIONS
 from scar_models.causalx.interventions import ScaleModality
 from scar_models.causalx.network import CausalXNet, Output
-from scar_models.causalx.scm import CLASS_NAMES, PRIORS
+from scar_models.causalx.scm import PRIORS
 
 CROSS_ENTROPY, CAUSAL, SMOOTHNESS = 1.0, 0.1, 0.01
 INTERVENTION_CHANCE = 0.2
@@ -69,14 +70,14 @@ class Objective(nn.Module):
 
 def regions(chances: torch.Tensor) -> torch.Tensor:
     """From the four classes to whole tumor, tumor core and enhancing tumor, along axis 1."""
-    members = chances.new_tensor([[0, 1, 1, 1], [0, 1, 0, 1], [0, 0, 0, 1]])
+    members = true_regions(torch.arange(len(CLASS_NAMES))).T.to(chances)
     with torch.autocast(chances.device.type, enabled=False):
         return (members @ chances.flatten(2)).unflatten(2, chances.shape[2:])
 
 
 def true_regions(labels: torch.Tensor) -> torch.Tensor:
     """The same three regions as masks, from `[B, X, Y, Z]` labels."""
-    return torch.stack([labels > 0, labels & 1 == 1, labels == 3], 1)
+    return torch.stack([mask(labels) for mask in REGIONS.values()], 1)
 
 
 def _cross_entropy(log_chances: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:

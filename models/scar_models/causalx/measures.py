@@ -1,22 +1,14 @@
 """The measures of the paper's Tables 4 to 10, for one case at 1 mm."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 import torch
 from monai.metrics.utils import get_edge_surface_distance
 from scipy import stats
 from sklearn.metrics import average_precision_score, roc_auc_score
 
+from scar_models.causalx.classes import REGIONS
 from scar_models.causalx.inference import Prediction
 
-REGIONS: dict[str, Callable[[Any], Any]] = {
-    "WT": lambda labels: labels > 0,
-    "TC": lambda labels: labels & 1 == 1,
-    "ET": lambda labels: labels == 3,
-}
-"""Whole tumor, tumor core and enhancing tumor, as masks of an array or a tensor of labels."""
 WORST_HD95 = 373.13
 """BraTS gives this, its grid's diagonal, when only one of the two masks is empty."""
 THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)

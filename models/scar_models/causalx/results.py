@@ -9,11 +9,11 @@ import torch
 
 from scar_datasets.files import write
 from scar_loaders.brats import Case
+from scar_models.causalx.classes import CLASS_NAMES
 from scar_models.causalx.figures import draw_explanations
 from scar_models.causalx.inference import explain, predict
 from scar_models.causalx.interventions import parse_intervention
 from scar_models.causalx.network import CausalXNet
-from scar_models.causalx.scm import CLASS_NAMES
 
 
 def write_segmentation(model: CausalXNet, case: Case, folder: Path, enhancing_label: int) -> str:

@@ -13,8 +13,8 @@ from torch.nn import functional
 
 from scar_datasets.causal.settings import CONTRASTS
 from scar_models.causalx.backbone import CHANNELS, CLASSES
+from scar_models.causalx.classes import CLASS_NAMES
 
-CLASS_NAMES = ("background", "necrosis", "edema", "enhancing")
 PRIORS = {"flair": "edema", "t1ce": "enhancing", "t1": "necrosis"}
 """The edges that must matter."""
 FORBIDDEN = (("flair", "enhancing"), ("t2", "enhancing"), ("t1ce", "edema"))

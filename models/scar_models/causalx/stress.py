@@ -11,10 +11,10 @@ from torch.nn import functional
 from scar_datasets.causal.settings import CONTRASTS
 from scar_datasets.sample import LazySample
 from scar_models.causalx import measures
+from scar_models.causalx.classes import CLASS_NAMES
 from scar_models.causalx.inference import Prediction, predict, slide
 from scar_models.causalx.interventions import Intervention, ReplaceModality, ScaleModality
 from scar_models.causalx.network import CausalXNet
-from scar_models.causalx.scm import CLASS_NAMES
 
 FLAGGED_EFFECT = 0.5
 ARTIFACTS = {

@@ -7,6 +7,7 @@ from itertools import permutations, product
 import networkx as nx
 import numpy as np
 
+from scar_datasets.causal.paths import edges_among
 from scar_datasets.checks import one_of
 from scar_datasets.errors import ScarError
 from scar_models.discovery.fit import allowed_edges
@@ -28,7 +29,7 @@ class Truth:
             raise ScarError(f"The column {unknown[0]!r} is no variable or region of this dataset.")
         self._spillover = [(edge["source"], edge["target"]) for edge in content["spillover"]]
         self._confounded = {name for cause in content["latent"] for name in cause["children"]}
-        self.edges = [(cause, effect) for effect in self.columns for cause in self._causes(effect)]
+        self.edges = edges_among(self._graph, self.columns)
 
     def prior(self, name: str = "auto") -> list[Edge]:
         """The edges that a named prior forbids.
@@ -59,8 +60,3 @@ class Truth:
             real += product([source] if direct else nx.ancestors(self._graph, source), [target])
         candidates = set(permutations(self.columns, 2)) - declared - {e[::-1] for e in declared}
         return [edge for edge in real if edge in candidates]
-
-    def _causes(self, effect: str) -> list[str]:
-        unseen = [name for name in self._graph if name not in self.columns]
-        reached = {effect, *nx.ancestors(self._graph.subgraph([effect, *unseen]), effect)}
-        return [name for name in self.columns if reached & set(self._graph.succ[name])]
