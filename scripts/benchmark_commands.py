@@ -38,7 +38,7 @@ audit fork --size 10 --resolution 3 -o audit-small
 audit wide.yaml --size 300 -o audit-large
 discover fork --size 100 -o discover-small
 discover ./many -o discover-stored
-discover wide.yaml --size 1000 --bootstraps 10 -o discover-large
+discover wide.yaml --size 1000 -o discover-large
 score effects mediator --size 20 --do A=85 --estimates effects.csv -o effects-small
 score effects mediator --size 2000 --do A=85 --control A=65 --estimates effects.csv -o effects-large
 score images fork --size 4 --resolution 3 --do A=90 --model idle.py:edit -o images-small

@@ -1,10 +1,12 @@
 import json
+import resource
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from helpers import files_of
 from PIL import Image
 
 import scar_datasets as scar
@@ -132,6 +134,18 @@ def test_an_interrupted_run_resumes_to_the_same_weights(table, tmp_path, monkeyp
     )
     with pytest.raises(scar.ScarError, match="conditioning"):
         train(table, tmp_path / "broken", plan, "undirected")
+
+
+def test_a_full_disk_is_named_and_leaves_the_last_checkpoint(table, tmp_path):
+    model = train(table, tmp_path, training.Plan(1, 1e-3))
+    before, limits = files_of(tmp_path), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            model.save(tmp_path / "model.safetensors")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert files_of(tmp_path) == before
 
 
 def test_a_run_that_diverges_writes_no_model(table, tmp_path):

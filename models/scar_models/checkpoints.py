@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 
 from scar_datasets.checks import check_format_version
 from scar_datasets.errors import ScarError
-from scar_datasets.files import atomic
+from scar_datasets.files import write
 
 FORMAT_VERSION = 1
 MODEL_FILE = "model.safetensors"
@@ -30,9 +30,7 @@ def save(
         "checksum": checksum(header, plain),
         "header": header,
     }
-    with atomic(path) as scratch:
-        save_file(plain, scratch, {"scar": json.dumps(about)})
-        scratch.chmod(0o644)
+    write(path, safetensors.torch.save(plain, {"scar": json.dumps(about)}))
 
 
 def load(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
