@@ -26,8 +26,8 @@ def single_process(folder: Path) -> None:
     files = scar.generate("chain", data, "train", size=SUBJECTS, formats="zarr,parquet,nifti").files
     stored = scar.Cohort(data)
     table.stream("Read from zarr", map(stored.__getitem__, cycle(range(SUBJECTS))), 48, 0.3)
-    table.stream("Loader, on the fly", iter(dataloader("chain")), 30)
-    table.stream("Loader, from zarr", iter(dataloader(stored)), SUBJECTS - 1)
+    table.epochs("Loader, on the fly", dataloader(cohort))
+    table.epochs("Loader, from zarr", dataloader(stored))
     table.stream("Loader, a slice on the fly", iter(dataloader("chain", view=Slices())), 60, 0.2)
     table.stream("Loader, a 64³ patch on the fly", iter(dataloader("chain", view=Patches(64))), 60)
 
@@ -40,7 +40,7 @@ def single_process(folder: Path) -> None:
         ("TorchIO", tio.SubjectsLoader(tio.SubjectsDataset(subjects))),
         ("MONAI", monai.data.DataLoader(monai.data.Dataset(paths, load))),
     ):
-        table.stream(f"{name}'s loader, from .nii.gz", iter(loader), SUBJECTS - 1)
+        table.epochs(f"{name}'s loader, from .nii.gz", loader)
     print()
     for name in ("zarr/", "data/", "nifti/"):
         size = sum(entry.size for path, entry in files.items() if path.startswith(name))

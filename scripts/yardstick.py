@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -13,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch.nn import functional
+from torch.utils.data import DataLoader
 
 SHAPE = (160, 224, 160)
 
@@ -62,6 +64,10 @@ class Table:
     def add(self, name: str, seconds: float, budget: float | None = None) -> None:
         verdict = f"{budget:g}{' (missed)' * (seconds / self.g > budget)}" if budget else ""
         print(f"| {name} | {1000 * seconds:.0f} | {seconds / self.g:.2f} | {verdict} |", flush=True)
+
+    def epochs(self, name: str, loader: DataLoader) -> None:
+        """A first epoch is left out, since it pays for memory that later ones reuse."""
+        self.add(name, cpu_seconds(lambda: deque(loader, 0), 5) / len(loader))
 
     def stream(
         self, name: str, items: Iterator[object], repeats: int, budget: float | None = None
