@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 from scar_datasets.errors import AtlasError, RecipeError, ScarError, StoreError, UnreachableError
 
 if TYPE_CHECKING:
-    from scar_datasets.causal.recipe import Recipe
     from scar_datasets.cohort import Cohort
-    from scar_datasets.dataset import load_dataset
-    from scar_datasets.store.generate import generate
-    from scar_datasets.store.hub import pull, push
+    from scar_datasets.publish.generate import generate
+    from scar_datasets.publish.hub import pull, push
+    from scar_datasets.simulate.recipe import Recipe
+    from scar_datasets.streaming.dataset import load_dataset
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,11 +32,11 @@ __all__ = [
 
 _MODULES = {
     "Cohort": "cohort",
-    "Recipe": "causal.recipe",
-    "load_dataset": "dataset",
-    "generate": "store.generate",
-    "pull": "store.hub",
-    "push": "store.hub",
+    "Recipe": "simulate.recipe",
+    "load_dataset": "streaming.dataset",
+    "generate": "publish.generate",
+    "pull": "publish.hub",
+    "push": "publish.hub",
 }
 
 

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from scar_datasets.causal.recipe import MAX_SIZE, Recipe, locate
-from scar_datasets.checks import number, one_of, whole
 from scar_datasets.errors import RecipeError
-from scar_datasets.population import Population
+from scar_datasets.inputs.checks import number, one_of, whole
 from scar_datasets.render.displacement import displacement
 from scar_datasets.sample import LazySample, RenderedSample, Sample, Schema
-from scar_datasets.screening import screen
+from scar_datasets.simulate.population import Population
+from scar_datasets.simulate.recipe import MAX_SIZE, Recipe, locate
+from scar_datasets.simulate.screening import screen
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -199,7 +199,7 @@ class Cohort:
         """A table under each intervention. A subject's arms share the work on its anatomy."""
         import pandas as pd
 
-        from scar_datasets.parallel import map_in_order
+        from scar_datasets.simulate.parallel import map_in_order
 
         quick = len(ids) < MIN_PARALLEL or (self._reads and not any(arms))
         cohorts, title = [self._with(do) for do in arms], "Solving" if progress else None

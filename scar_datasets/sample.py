@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from scar_datasets.halves import widen
-from scar_datasets.population import Plan, Population
+from scar_datasets.render.float16 import widen
 from scar_datasets.render.grid import Grid, Window
 from scar_datasets.render.scene import region_planes
+from scar_datasets.simulate.population import Plan, Population
 
 Sample = dict[str, Any]
 NUMBER_KEYS = ("variables", "volumes", "baseline")

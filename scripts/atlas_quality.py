@@ -14,11 +14,11 @@ import pandas as pd
 from nibabel.affines import from_matvec
 
 import scar_datasets as scar
-from scar_datasets.atlas.atlas import Atlas
-from scar_datasets.atlas.images import Volume, read_template, read_volume
-from scar_datasets.atlas.register import Registration
-from scar_datasets.atlas.scans import Scan, find_scans, register_scans
-from scar_datasets.atlas.variation import node_window
+from scar_datasets.anatomy.atlas import Atlas
+from scar_datasets.atlas_build.register import Registration
+from scar_datasets.atlas_build.scans import Scan, find_scans, register_scans
+from scar_datasets.atlas_build.variation import node_window
+from scar_datasets.inputs.images import Volume, read_template, read_volume
 from scar_datasets.render.anatomy import Anatomy
 from scar_datasets.render.grid import Grid
 from scar_datasets.render.scene import Scene

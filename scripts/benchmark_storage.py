@@ -11,7 +11,7 @@ import torchio as tio
 from yardstick import Table, cpu_seconds, run_scar
 
 import scar_datasets as scar
-from scar_datasets.store.shards import Shard
+from scar_datasets.publish.shards import Shard
 from scar_loaders import Patches, Slices, dataloader
 
 SUBJECTS = 16

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 import scar_datasets as scar
-from scar_datasets.causal.recipe import built_in_recipes
-from scar_datasets.noise import uniforms
+from scar_datasets.causal.noise import uniforms
 from scar_datasets.render.scene import RENDER_VERSION
+from scar_datasets.simulate.recipe import built_in_recipes
 
 PINS = Path(__file__).parents[1] / "tests" / "fixtures" / "pinned.json"
 

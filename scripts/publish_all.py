@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 import scar_datasets as scar
-from scar_datasets.causal.recipe import built_in_recipes
+from scar_datasets.simulate.recipe import built_in_recipes
 
 
 @click.command(help=__doc__)

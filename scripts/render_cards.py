@@ -3,9 +3,9 @@
 from pathlib import Path
 
 import scar_datasets as scar
-from scar_datasets.causal.recipe import built_in_recipes
-from scar_datasets.preview import draw_preview
-from scar_datasets.store.card import PREVIEW, card_of_recipe
+from scar_datasets.plots.preview import draw_preview
+from scar_datasets.publish.card import PREVIEW, card_of_recipe
+from scar_datasets.simulate.recipe import built_in_recipes
 
 for name in built_in_recipes():
     folder = Path(__file__).parents[1] / "cards" / name.removeprefix("scar/")

@@ -6,9 +6,9 @@ from helpers import assert_same, cohort_of, python
 from scipy import ndimage
 
 import scar_datasets as scar
-from scar_datasets import population
-from scar_datasets.atlas.regions import SYNTHSEG
-from scar_datasets.causal.recipe import built_in_recipes
+from scar_datasets.anatomy.regions import SYNTHSEG
+from scar_datasets.simulate import population
+from scar_datasets.simulate.recipe import built_in_recipes
 
 
 @pytest.mark.parametrize("name", built_in_recipes())

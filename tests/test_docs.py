@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 import scar_datasets as scar
-from scar_datasets.causal.recipe import built_in_recipes
 from scar_datasets.cli import main
-from scar_datasets.store.card import card_of_recipe
+from scar_datasets.publish.card import card_of_recipe
+from scar_datasets.simulate.recipe import built_in_recipes
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("cards/models/*"))]

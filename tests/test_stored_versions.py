@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import scar_datasets as scar
-from scar_datasets.causal.recipe import built_in_recipes
 from scar_datasets.render.scene import RENDER_VERSION
+from scar_datasets.simulate.recipe import built_in_recipes
 from scar_models.augment.generator import Generator
 from scar_models.causalx.network import CausalXNet
 

@@ -15,11 +15,11 @@ from nibabel.affines import from_matvec, voxel_sizes
 from nibabel.orientations import apply_orientation, axcodes2ornt, io_orientation, ornt_transform
 from scipy import ndimage
 
-from scar_datasets.atlas.images import Volume, read_volume
 from scar_datasets.causal.settings import CONTRASTS
-from scar_datasets.checks import one_of
 from scar_datasets.errors import ScarError
-from scar_datasets.files import atomic
+from scar_datasets.inputs.checks import one_of
+from scar_datasets.inputs.images import Volume, read_volume
+from scar_datasets.outputs.files import atomic
 from scar_datasets.render.grid import Window
 from scar_datasets.sample import NUMBER_KEYS, LazySample, Sample, Schema
 from scar_loaders.brats_files import CaseFiles, find_cases

@@ -11,10 +11,10 @@ from PIL import Image
 from torch.nn import functional
 from tqdm import tqdm
 
-from scar_datasets.atlas.images import read_volume
-from scar_datasets.checks import one_of
 from scar_datasets.errors import ScarError
-from scar_datasets.tables import Table, is_missing, read_table
+from scar_datasets.inputs.checks import one_of
+from scar_datasets.inputs.images import read_volume
+from scar_datasets.inputs.tables import Table, is_missing, read_table
 from scar_loaders.image_table import Column, ImageTable, on_disk, plain_word
 
 MAX_WORDS = 50

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, default_collate
 
-from scar_datasets.causal.recipe import MAX_SIZE
-from scar_datasets.checks import whole
 from scar_datasets.cohort import Cohort, Do, Source
 from scar_datasets.errors import ScarError
+from scar_datasets.inputs.checks import whole
 from scar_datasets.sample import LazySample, Sample, Schema
+from scar_datasets.simulate.recipe import MAX_SIZE
 from scar_loaders.schedule import Item, Schedule
 from scar_loaders.views import View, Volumes
 

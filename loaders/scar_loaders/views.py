@@ -9,9 +9,9 @@ from typing import Protocol
 
 import numpy as np
 
-from scar_datasets.atlas.regions import Regions
-from scar_datasets.checks import index_of, number, whole
+from scar_datasets.anatomy.regions import Regions
 from scar_datasets.errors import ScarError, suggest
+from scar_datasets.inputs.checks import index_of, number, whole
 from scar_datasets.render.grid import Window
 from scar_datasets.sample import WHOLE, LazySample, Sample, Schema
 

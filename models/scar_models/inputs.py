@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from scar_datasets.atlas.regions import Regions, snake_case
+from scar_datasets.anatomy.regions import Regions, snake_case
 from scar_datasets.cohort import Cohort
 from scar_datasets.errors import ScarError, suggest
-from scar_datasets.tables import read_table, subject_ids
+from scar_datasets.inputs.tables import read_table, subject_ids
 
 _CAUSE, _EFFECT = {"source", "cause", "from", "parent"}, {"target", "effect", "to", "child"}
 _SUBJECT = {"id", "subject", "participant_id", "file", "filename"}

@@ -12,7 +12,7 @@ import joblib
 
 from scar_datasets import __version__
 from scar_datasets.errors import ScarError
-from scar_datasets.files import exclusive, write
+from scar_datasets.outputs.files import exclusive, write
 
 STEPS = ".steps"
 

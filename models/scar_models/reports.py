@@ -8,8 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from scar_datasets import markdown
-from scar_datasets.files import atomic, write
+from scar_datasets.outputs import markdown
+from scar_datasets.outputs.files import atomic, write
 
 
 def as_markdown(table: pd.DataFrame, digits: int = 3) -> str:

@@ -15,8 +15,8 @@ from torch import nn
 from tqdm import tqdm
 
 from scar_datasets.errors import ScarError
-from scar_datasets.files import exclusive, remove_partial_files, write
-from scar_datasets.store.staging import check_same
+from scar_datasets.outputs.files import exclusive, remove_partial_files, write
+from scar_datasets.publish.staging import check_same
 from scar_models import checkpoints
 
 STATE_FILE = "state.safetensors"

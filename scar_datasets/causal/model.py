@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Literal
 
-from scar_datasets.atlas.regions import Regions, snake_case
+from scar_datasets.anatomy.regions import Regions, snake_case
 from scar_datasets.causal.equations import Equation, PythonEquation, make_equation
 from scar_datasets.causal.settings import MASS, POSITION, SETTINGS
 from scar_datasets.errors import RecipeError, sentence, suggest

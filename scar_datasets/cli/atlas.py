@@ -38,7 +38,7 @@ def build(credits: Path | None, **arguments: Any) -> None:
     X_aseg.nii.gz for X_T1.nii.gz. Run the same command again to resume.
     """
     require_extra("torch", "torch", "monai")
-    from scar_datasets.atlas.build import build_atlas
+    from scar_datasets.atlas_build.build import build_atlas
 
     text = credits.read_text("utf-8-sig", errors="replace") if credits else ""
     report = build_atlas(**arguments, credits=text)

@@ -8,13 +8,13 @@ import click
 
 import scar_datasets as scar
 from scar_datasets.cli import options
-from scar_datasets.files import atomic
+from scar_datasets.outputs.files import atomic
 
 
 @click.command("list")
 def list_recipes() -> None:
     """List the built-in recipes."""
-    from scar_datasets.causal.recipe import built_in_recipes
+    from scar_datasets.simulate.recipe import built_in_recipes
 
     for name in built_in_recipes():
         click.echo(f"{name:<17}{scar.Recipe.load(name).description}")
@@ -29,7 +29,7 @@ def preview(source: str, output: Path, do: dict[str, str] | None, **settings: An
 
     Without --do, the counterfactual moves the first cause that changes the image.
     """
-    from scar_datasets.preview import draw_preview
+    from scar_datasets.plots.preview import draw_preview
 
     draw_preview(scar.Cohort(source, **settings), output, do)
 

@@ -22,7 +22,7 @@ def generate(recipe: str, output: Path, **arguments: Any) -> None:
 
     Without --split, all splits are written; --size is the size of each.
     """
-    from scar_datasets.store.generate import generate
+    from scar_datasets.publish.generate import generate
 
     manifest = generate(recipe, output, progress=True, **arguments)
     splits = ", ".join(f"{size} {name}" for name, size in manifest.splits.items())
@@ -45,7 +45,7 @@ def verify(folder: Path) -> None:
 @click.option("--replace", is_flag=True, help="Overwrite another dataset in the repository.")
 def push(**arguments: Any) -> None:
     """Upload FOLDER to the Hub as REPO_ID. Run it again to resume."""
-    from scar_datasets.store.hub import push
+    from scar_datasets.publish.hub import push
 
     click.echo(push(progress=True, **arguments))
 
@@ -63,7 +63,7 @@ def push(**arguments: Any) -> None:
 @click.option("--revision", help="A branch, tag or commit.")
 def pull(output: Path, config: str | None, formats: str | None, **arguments: Any) -> None:
     """Download and verify REPO_ID, or a part of it. Run it again to resume."""
-    from scar_datasets.store.hub import pull
+    from scar_datasets.publish.hub import pull
     from scar_datasets.store.manifest import parse_formats
 
     wanted = f"{formats or ''},{'parquet' if config == 'default' else config or ''}"

@@ -1,0 +1,1 @@
+"""Grids, and the one pass over voxels with its kernels."""

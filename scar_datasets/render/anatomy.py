@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from scar_datasets.atlas.atlas import NODE_SPACING, Atlas
+from scar_datasets.anatomy.atlas import NODE_SPACING, Atlas
 from scar_datasets.render.fields import Field
 from scar_datasets.render.grid import Grid
 from scar_datasets.render.jit import clamp, determinant, f32, kernel, last_cell, trilinear, u64

@@ -14,7 +14,7 @@ from functools import lru_cache
 import numpy as np
 from scipy import ndimage
 
-from scar_datasets.atlas.atlas import Atlas
+from scar_datasets.anatomy.atlas import Atlas
 from scar_datasets.render.fields import Field
 from scar_datasets.render.jit import clamp, f32, i32, inline, kernel, trilinear, u32, u64
 

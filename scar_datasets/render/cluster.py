@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scar_datasets.atlas.atlas import Atlas
-from scar_datasets.boxes import box
+from scar_datasets.anatomy.atlas import Atlas
 from scar_datasets.render.band import Band, select
+from scar_datasets.render.boxes import box
 from scar_datasets.render.jit import f32, kernel, u64
 from scar_datasets.render.sampling import nearest_labels, soft_counts
 from scar_datasets.render.sweep import Slab

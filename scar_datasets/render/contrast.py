@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scar_datasets.noise import Key, between
+from scar_datasets.causal.noise import Key, between
 from scar_datasets.render.fields import Texture
 from scar_datasets.render.jit import clamp, f32, kernel, u64
 from scar_datasets.render.tissue import Tissue

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from scar_datasets.atlas.atlas import Atlas
+from scar_datasets.anatomy.atlas import Atlas
 from scar_datasets.errors import UnreachableError
 from scar_datasets.render.anatomy import Anatomy
 from scar_datasets.render.band import make_band

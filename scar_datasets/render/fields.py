@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.special import ndtri
 
-from scar_datasets.noise import Key, uniforms
+from scar_datasets.causal.noise import Key, uniforms
 from scar_datasets.render.jit import clamp, f32, kernel, last_cell, trilinear
 
 TILE = 64

@@ -6,9 +6,9 @@ from functools import lru_cache
 import numpy as np
 from scipy import ndimage
 
-from scar_datasets.atlas.atlas import Atlas
+from scar_datasets.anatomy.atlas import Atlas
+from scar_datasets.causal.noise import Key, between, uniforms
 from scar_datasets.errors import UnreachableError
-from scar_datasets.noise import Key, between, uniforms
 from scar_datasets.render.fields import Field, Texture
 from scar_datasets.render.jit import f32, inline, kernel
 from scar_datasets.render.mass import template_volume

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from scar_datasets.causal.noise import Key, between
 from scar_datasets.errors import UnreachableError
-from scar_datasets.noise import Key, between
 from scar_datasets.render.band import select
 from scar_datasets.render.contrast import Contrasts
 from scar_datasets.render.edit import Edit

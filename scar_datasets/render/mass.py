@@ -13,7 +13,7 @@ from functools import lru_cache
 import numpy as np
 from scipy import ndimage
 
-from scar_datasets.atlas.atlas import NODE_SPACING, Atlas
+from scar_datasets.anatomy.atlas import NODE_SPACING, Atlas
 from scar_datasets.errors import UnreachableError
 from scar_datasets.render.anatomy import Anatomy
 from scar_datasets.render.fields import Field

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from scar_datasets.atlas.label_map import LabelMap
 from scar_datasets.render.jit import clamp, f32, i32, inline, kernel, last_cell, u32, u64
+from scar_datasets.render.label_map import LabelMap
 
 CHUNK = 512
 """Addresses are computed for this many points at once, so that the arithmetic is vectorised."""

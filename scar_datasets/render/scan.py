@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 from scipy.special import ive, ndtri
 
-from scar_datasets.noise import Key, uniforms
+from scar_datasets.causal.noise import Key, uniforms
 from scar_datasets.render.grid import Grid
 from scar_datasets.render.jit import clamp, f32, kernel, u64
 

@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from scar_datasets.atlas.atlas import Atlas
+from scar_datasets.anatomy.atlas import Atlas
 from scar_datasets.render.anatomy import Anatomy
 from scar_datasets.render.contrast import Contrasts
 from scar_datasets.render.edit import Edit

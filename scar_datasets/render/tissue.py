@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 from scipy import ndimage
 
-from scar_datasets.atlas.atlas import Atlas
+from scar_datasets.anatomy.atlas import Atlas
 from scar_datasets.render.fields import Field
 
 SPACING = 2

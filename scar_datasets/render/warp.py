@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scar_datasets.atlas.atlas import Atlas
+from scar_datasets.anatomy.atlas import Atlas
 from scar_datasets.render.anatomy import Anatomy
 from scar_datasets.render.fields import Field
 from scar_datasets.render.grid import Grid

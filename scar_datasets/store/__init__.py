@@ -1,0 +1,1 @@
+"""The stored format of a dataset, and how it is read."""

@@ -8,10 +8,10 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from scar_datasets.checks import check_format_version, one_of
 from scar_datasets.cohort import Cohort
 from scar_datasets.errors import StoreError
-from scar_datasets.files import sha256
+from scar_datasets.inputs.checks import check_format_version, one_of
+from scar_datasets.outputs.files import sha256
 from scar_datasets.render.scene import RENDER_VERSION
 from scar_datasets.sample import Schema
 

@@ -10,7 +10,7 @@ import nibabel as nib
 import numpy as np
 
 from scar_datasets import __version__
-from scar_datasets.files import atomic, write
+from scar_datasets.outputs.files import atomic, write
 from scar_datasets.sample import Sample, Schema
 
 _SUFFIXES = {"t1": "T1w", "t1ce": "ce-gad_T1w", "t2": "T2w", "flair": "FLAIR"}

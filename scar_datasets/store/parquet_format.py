@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from scar_datasets.files import atomic
+from scar_datasets.outputs.files import atomic
 from scar_datasets.sample import NUMBER_KEYS, Sample, Schema
 
 TABULAR_ROWS = 512
@@ -53,7 +53,7 @@ class ParquetWriter:
 
 def arrow_schema(schema: Schema, *, voxels: bool) -> pa.Schema:
     """The columns of the default config, or of the `tabular` one."""
-    from scar_datasets.features import stored_features
+    from scar_datasets.store.features import stored_features
 
     return stored_features(schema, voxels=voxels).arrow_schema
 

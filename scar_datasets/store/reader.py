@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from scar_datasets.causal.recipe import Recipe
-from scar_datasets.causal.yaml_text import parse_yaml
 from scar_datasets.errors import StoreError
-from scar_datasets.halves import widen
+from scar_datasets.inputs.yaml_text import parse_yaml
+from scar_datasets.render.float16 import widen
 from scar_datasets.render.grid import Window
 from scar_datasets.render.scene import RENDER_VERSION
 from scar_datasets.sample import LazySample
+from scar_datasets.simulate.recipe import Recipe
 from scar_datasets.store import parquet_format
 from scar_datasets.store.files import open_files
 from scar_datasets.store.manifest import ATLAS, RECIPE, Checksum

@@ -12,7 +12,7 @@ from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
 from zarr.storage import MemoryStore
 
 from scar_datasets.errors import StoreError
-from scar_datasets.files import write
+from scar_datasets.outputs.files import write
 from scar_datasets.sample import Sample, Schema
 from scar_datasets.store.files import Files
 from scar_datasets.store.manifest import Manifest

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from PIL import Image
 
-from scar_datasets.pictures import save, show, show_difference
+from scar_datasets.plots.slices import save, show, show_difference
 from scar_loaders.image_table import ImageTable
 from scar_models.reports import write_csv
 

@@ -15,8 +15,8 @@ from torch.nn import functional
 from tqdm import tqdm
 
 from scar_datasets.errors import ScarError
-from scar_datasets.files import exclusive, write
-from scar_datasets.store.staging import check_same
+from scar_datasets.outputs.files import exclusive, write
+from scar_datasets.publish.staging import check_same
 from scar_loaders.image_table import ImageTable
 from scar_models.augment import measures
 from scar_models.augment.generator import Generator

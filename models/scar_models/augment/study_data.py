@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from scar_datasets.files import atomic
+from scar_datasets.outputs.files import atomic
 from scar_loaders.image_table import Column, ImageTable
 from scar_models.augment.rebalance import categories, labelled
 from scar_models.augment.study_config import Study

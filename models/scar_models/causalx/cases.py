@@ -1,9 +1,9 @@
 """Open simulated or real tumor cases from one kind of argument."""
 
-from scar_datasets.causal.recipe import locate
 from scar_datasets.causal.settings import CONTRASTS
 from scar_datasets.cohort import Cohort
 from scar_datasets.errors import ScarError
+from scar_datasets.simulate.recipe import locate
 from scar_datasets.store.files import STAGING
 from scar_datasets.store.manifest import MANIFEST
 from scar_loaders.brats import BratsCases

@@ -78,8 +78,8 @@ def discover(
     **settings: Any,
 ) -> None:
     """Run and score causal discovery on the table of SOURCE. Run it again to resume."""
-    from scar_datasets.atlas.regions import Regions
-    from scar_datasets.checks import one_of
+    from scar_datasets.anatomy.regions import Regions
+    from scar_datasets.inputs.checks import one_of
     from scar_models import inputs
     from scar_models.discovery import benchmark
     from scar_models.discovery.fit import METHODS

@@ -184,7 +184,7 @@ def _for_each_case(
     write: Callable[..., str], path: Path, output: Path, model: Path | None, n4: bool, *more: Any
 ) -> None:
     """Call `write(network, case, folder, *more)` for each case that an earlier run left undone."""
-    from scar_datasets.files import sha256
+    from scar_datasets.outputs.files import sha256
     from scar_loaders.brats import Case
     from scar_loaders.brats_files import CaseFiles, find_cases
     from scar_models.memory import resumable

@@ -8,9 +8,9 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
-from scar_datasets.checks import index_of, one_of, whole
 from scar_datasets.errors import ScarError
-from scar_datasets.parallel import run_all
+from scar_datasets.inputs.checks import index_of, one_of, whole
+from scar_datasets.simulate.parallel import run_all
 from scar_models.discovery.constraint_based import pc
 from scar_models.discovery.continuous import dagma, notears
 from scar_models.discovery.regression_based import lingam, sort_and_regress

@@ -8,8 +8,8 @@ import networkx as nx
 import numpy as np
 
 from scar_datasets.causal.paths import edges_among
-from scar_datasets.checks import one_of
 from scar_datasets.errors import ScarError
+from scar_datasets.inputs.checks import one_of
 from scar_models.discovery.fit import allowed_edges
 
 Edge = tuple[str, str]

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from scar_datasets.accuracy import counted_volumes
 from scar_datasets.cohort import MIN_PARALLEL, Cohort
 from scar_datasets.errors import StoreError, require_extra
-from scar_datasets.parallel import map_in_order
-from scar_datasets.pictures import save, show, show_difference
+from scar_datasets.plots.slices import save, show, show_difference
+from scar_datasets.simulate.accuracy import counted_volumes
+from scar_datasets.simulate.parallel import map_in_order
 from scar_models.reports import write_csv, write_report
 
 MAX_MODELS = 6

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from scar_datasets.atlas.regions import Regions
+from scar_datasets.anatomy.regions import Regions
 from scar_datasets.cohort import Cohort, Do
 from scar_datasets.errors import ScarError
-from scar_datasets.tables import read_table, subject_ids
+from scar_datasets.inputs.tables import read_table, subject_ids
 from scar_models.inputs import name_matcher
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from scar_datasets.atlas.images import read_volume
 from scar_datasets.errors import ScarError
+from scar_datasets.inputs.images import read_volume
+from scar_datasets.inputs.tables import subject_id
 from scar_datasets.sample import Sample
-from scar_datasets.tables import subject_id
 
 
 class Predictions:

@@ -1,0 +1,1 @@
+"""Brains, their regions, and the atlas of how real brains vary."""

@@ -1,0 +1,205 @@
+"""Build an atlas from a template and a folder of scans."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from scipy import ndimage
+from tqdm import tqdm
+
+from scar_datasets.anatomy.atlas import Atlas, load_atlas
+from scar_datasets.anatomy.regions import Regions
+from scar_datasets.atlas_build import labels as labelling
+from scar_datasets.atlas_build import variation
+from scar_datasets.atlas_build.register import Registration, labels_on_template
+from scar_datasets.atlas_build.scans import Scan, find_scans, register_scans
+from scar_datasets.atlas_build.sheet import draw_sheet
+from scar_datasets.errors import AtlasError
+from scar_datasets.inputs.images import Volume, read_template, read_volume
+from scar_datasets.render.anatomy import Anatomy
+from scar_datasets.render.grid import Grid
+from scar_datasets.render.label_map import LabelMap
+from scar_datasets.render.scene import Scene
+
+MIN_SCANS = 3
+MIN_SCORE = 0.35
+
+
+@dataclass(frozen=True)
+class Report:
+    """What a build made."""
+
+    atlas: Atlas
+    sheet: Path
+    used: list[str]
+    left_out: dict[str, float]
+    """Scans that registered badly, with their scores."""
+    warnings: list[str]
+
+
+def build_atlas(
+    template: Path,
+    scans: Path,
+    output: Path,
+    *,
+    labels: Path | None = None,
+    names: Path | None = None,
+    modes: int = 64,
+    credits: str = "",
+    workers: int | None = None,
+) -> Report:
+    """Write the atlas `output`, and a check sheet beside it.
+
+    Registrations are kept in a folder ending in `.work`, so a build that was stopped resumes.
+    """
+    if output.is_dir():
+        raise AtlasError(f"{output} is a folder; an atlas is one file, such as {output}.npz.")
+    base, found = read_template(template), find_scans(scans)
+    if len(found) < MIN_SCANS:
+        raise AtlasError(f"{scans} holds {len(found)} scans; at least {MIN_SCANS} are needed.")
+    table = labelling.read_names(names) if names else None
+    if labels:
+        label_map = read_volume(labels, channels=True)
+        regions, evidence = labelling.evidence_from_map(label_map, labels, table, base)
+    elif found[0].labels:
+        volumes = {scan: _label_volumes(scan) for scan in found}
+        regions = labelling.name_regions(set().union(*volumes.values()), table)
+    else:
+        raise AtlasError(
+            "Give the template's labels with --labels, or put label maps beside the scans in"
+            f" {scans}."
+        )
+
+    registrations = register_scans(base, found, output.with_suffix(".work"), workers)
+    fits = dict(zip(found, registrations, strict=True))
+    good = _well_registered(fits)
+    window = variation.node_window(base.voxels)
+    population = variation.Population(
+        np.stack([np.moveaxis(fit.velocity, -1, 0) * window for fit in good.values()]),
+        np.log([fit.scale for fit in good.values()]),
+    )
+    if not labels:
+        evidence = labelling.evidence_from_votes(_votes(good, base), regions, base)
+
+    renumbered = max(regions) > 255
+    stored = dict(zip(regions, range(1, 256) if renumbered else regions, strict=False))
+    evidence = {stored.get(label, 0): value for label, value in evidence.items()}
+    atlas = _frame(base, evidence, Regions({regions[i]: stored[i] for i in regions}), credits)
+    if not labels:
+        wanted = np.log([[max(volumes[scan].get(i, 0), 0.01) for i in regions] for scan in good])
+        atlas = _balance_labels(atlas, evidence, population, wanted)
+        population = variation.match_volumes(atlas, population, wanted, window)
+    _without_empty_regions(_fit_grid(variation.fit_modes(atlas, population, modes))).save(output)
+
+    atlas, sheet = load_atlas(output), output.with_name(f"{output.stem}-check.png")
+    dropped = [name for name in regions.values() if name not in atlas.regions]
+    warnings = [f"{name} has no voxel in the template and was dropped." for name in dropped]
+    if renumbered:
+        warnings.append("Some label ids are above 255, so the regions were numbered from 1.")
+    left_out = {scan.name: fit.score for scan, fit in fits.items() if scan not in good}
+    draw_sheet(atlas, {scan.name: fit for scan, fit in fits.items()}, left_out, sheet)
+    return Report(atlas, sheet, [scan.name for scan in good], left_out, warnings)
+
+
+def _without_empty_regions(atlas: Atlas) -> Atlas:
+    counts = np.bincount(atlas.labels.coarse().ravel(), minlength=256)
+    kept = Regions({name: label for name, label in atlas.regions.items() if counts[label]})
+    columns = [name in kept for name in atlas.regions]
+    return replace(atlas, regions=kept, log_volumes=atlas.log_volumes[:, columns])
+
+
+def _label_volumes(scan: Scan) -> dict[int, float]:
+    assert scan.labels
+    labels = read_volume(scan.labels)
+    labelling.label_ids(labels, scan.labels)
+    ids, counts = np.unique(labels.voxels[labels.voxels > 0], return_counts=True)
+    return dict(zip(map(int, ids), counts * abs(np.linalg.det(labels.affine)) / 1000, strict=True))
+
+
+def _votes(fits: Mapping[Scan, Registration], template: Volume) -> Iterator[np.ndarray]:
+    for scan, fit in tqdm(fits.items(), "Fusing labels", unit="scan"):
+        assert scan.labels
+        yield labels_on_template(read_volume(scan.labels), fit, template.voxels.shape)
+
+
+def _well_registered(fits: Mapping[Scan, Registration]) -> dict[Scan, Registration]:
+    """Leave out the scans whose score is low outright, or far below the others'."""
+    floor = max(MIN_SCORE, 0.75 * np.median([fit.score for fit in fits.values()]))
+    good = {scan: fit for scan, fit in fits.items() if fit.score >= floor}
+    if len(good) < MIN_SCANS:
+        bad = ", ".join(
+            f"{scan.name} ({fit.score:.2f})" for scan, fit in fits.items() if scan not in good
+        )
+        raise AtlasError(
+            f"Only {len(good)} scans registered well. These did not: {bad}. "
+            "The template and the scans must be skull-stripped T1 images with true affines."
+        )
+    return good
+
+
+def _frame(template: Volume, evidence: labelling.Evidence, regions: Regions, credits: str) -> Atlas:
+    """An atlas without variation, cropped to the brain, on a grid that surely holds every scan."""
+    labels = labelling.choose_labels(evidence, {})
+    drawn = (template.voxels > 0) | (labels[::2, ::2, ::2] > 0)
+    box = ndimage.find_objects(ndimage.maximum_filter(drawn, 5).view(np.uint8))[0]
+    image = np.rint(template.voxels[box] * 255).astype(np.uint8)
+    origin = -np.array([part.start for part in box], float)
+    nothing = np.zeros(0)
+    return Atlas(
+        regions=regions,
+        credits=credits,
+        template=image,
+        labels=_crop(labels, origin, image.shape),
+        velocities=nothing,
+        gains=nothing,
+        log_scales=np.zeros((1, 3)),
+        log_volumes=nothing,
+        origin=origin,
+        centre=(np.array(image.shape) - 1) / 2,
+        field_of_view=np.full(3, 320),
+    )
+
+
+def _crop(labels: np.ndarray, origin: np.ndarray, shape: Sequence[int]) -> LabelMap:
+    corner = np.rint(-2 * origin).astype(int)
+    inner = labels[tuple(map(slice, corner + 1, corner + 2 * np.array(shape) - 2))]
+    return LabelMap.pack(np.pad(inner, 1))
+
+
+def _balance_labels(
+    atlas: Atlas, evidence: labelling.Evidence, population: variation.Population, wanted: np.ndarray
+) -> Atlas:
+    """Weight the fused labels so that the mean anatomy has the scans' mean log volumes.
+
+    A plain vote shrinks every region that is thin or varies in position.
+    """
+    mean = Anatomy.from_velocity(atlas, *population.mean)
+    typical = variation.population_volumes(atlas, population).mean(axis=0)
+    offset = typical - variation.log_volumes(atlas, mean)
+    log_weights = np.zeros(len(atlas.regions))
+    for _ in tqdm(range(12), "Balancing labels"):
+        error = wanted.mean(axis=0) - offset - variation.log_volumes(atlas, mean)
+        error -= np.average(error, weights=np.exp(wanted.mean(axis=0)))
+        log_weights = np.clip(log_weights + np.clip(1.5 * error, -0.7, 0.7), -3, 3)
+        weights = dict(zip(atlas.regions.values(), np.exp(log_weights), strict=True))
+        labels = labelling.choose_labels(evidence, weights)
+        atlas = replace(atlas, labels=_crop(labels, atlas.origin, atlas.template.shape))
+    return atlas
+
+
+def _fit_grid(atlas: Atlas) -> Atlas:
+    """Centre the brains, and give the grid sides that are multiples of 32 and reach 3.5 SD."""
+    grid, ends = Grid.covering(atlas.field_of_view, 2), []
+    for scores in np.random.default_rng(0).normal(size=(100, atlas.modes)):
+        labels = Scene.of_scores(atlas, scores).render(grid)["labels"][0]
+        box = ndimage.find_objects(np.sign(labels))[0]
+        ends.append(
+            [at[[part.start, part.stop - 1]] for at, part in zip(grid.axes, box, strict=True)]
+        )
+    low, high = (np.mean(ends, axis=0) + 3.5 * np.std(ends, axis=0) * [-1, 1]).T
+    return replace(
+        atlas,
+        centre=atlas.centre + (low + high) / 2 / np.exp(atlas.log_scales[0]),
+        field_of_view=np.ceil((high - low + 4) / 32).astype(int) * 32,
+    )

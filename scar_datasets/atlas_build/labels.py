@@ -1,0 +1,152 @@
+"""The template's label map: the user's own, hard or soft, or one fused from the scans' labels."""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+from scipy import ndimage
+
+from scar_datasets.anatomy.regions import SYNTHSEG, snake_case
+from scar_datasets.errors import AtlasError
+from scar_datasets.inputs.images import Volume
+from scar_datasets.render.jit import f32
+
+MAX_REGIONS = 255
+MAX_TABLE_BYTES = 2**20
+_SEPARATOR, _SPACE_BY_NUMBER = r"[,;\t|]", r"\s+(?=\d+\b)|(?<=\d)\s+"
+
+Box = tuple[slice, ...]
+Evidence = dict[int, tuple[Box, np.ndarray]]
+"""For each label, 0 included: a box of the template's grid, and the label's probability in it."""
+
+
+def read_names(path: Path) -> dict[int, str]:
+    """Read a table whose rows hold an id and a name: a CSV, a TSV or a FreeSurfer colour table."""
+    if not path.is_file() or path.stat().st_size > MAX_TABLE_BYTES:
+        raise AtlasError(f"{path} should be a table of names of at most {MAX_TABLE_BYTES} bytes.")
+    try:
+        lines = path.read_text("utf-8-sig").splitlines()
+    except UnicodeDecodeError as error:
+        raise AtlasError(f"{path} is not UTF-8 text; save it as UTF-8.") from error
+    names: dict[int, str] = {}
+    for number, line in enumerate(lines, 1):
+        line = line.partition("#")[0]
+        cells = re.split(_SEPARATOR if re.search(_SEPARATOR, line) else _SPACE_BY_NUMBER, line)
+        cells = [cell for cell in (cell.strip(" \"'\xa0") for cell in cells) if cell]
+        ids = [int(float(cell)) for cell in cells[:2] if re.fullmatch(r"\d{1,9}(\.0*)?", cell)]
+        words = [snake_case(cell) for cell in cells[:2] if re.search(r"[^\W\d_]", cell)]
+        if not ids and not (names and words):
+            continue
+        if len(ids) != 1 or len(words) != 1:
+            raise AtlasError(
+                f"Line {number} of {path} should begin with an id and a name: {line!r}"
+            )
+        if names.setdefault(ids[0], words[0]) != words[0]:
+            raise AtlasError(f"Line {number} of {path} gives id {ids[0]} a second name.")
+    if not names:
+        raise AtlasError(f"{path} has no row with an id and a name.")
+    return {label: name for label, name in names.items() if label}
+
+
+def label_ids(volume: Volume, path: Path) -> set[int]:
+    """The ids above zero in a hard label map."""
+    values = np.unique(volume.voxels)
+    if (values != values.round()).any() or values.min() < 0:
+        raise AtlasError(f"{path} is no label map: it has values that are not whole and positive.")
+    return {int(value) for value in values if value}
+
+
+def name_regions(ids: Iterable[int], names: Mapping[int, str] | None) -> dict[int, str]:
+    """Name each id, by the user's table or else as SynthSeg does."""
+    table = names or {label: name for name, label in SYNTHSEG.items()}
+    ids = sorted(ids)
+    if unnamed := [label for label in ids if label not in table]:
+        where = "the table of names" if names else "SynthSeg's 32; give a table with --names"
+        raise AtlasError(f"The label ids {unnamed[:10]} are not in {where}.")
+    if len(ids) > MAX_REGIONS:
+        raise AtlasError(f"The labels have {len(ids)} regions; the limit is {MAX_REGIONS}.")
+    regions = {i: table[i] if table[i].isidentifier() else f"region_{table[i]}" for i in ids}
+    if len(set(regions.values())) < len(regions):
+        twice = max(regions.values(), key=list(regions.values()).count)
+        raise AtlasError(f"Several label ids are named {twice!r}; each region needs its own name.")
+    return regions
+
+
+def evidence_from_map(
+    labels: Volume, path: Path, names: Mapping[int, str] | None, template: Volume
+) -> tuple[dict[int, str], Evidence]:
+    """Resample a hard map, or posteriors with one channel for each id in ascending order."""
+    if labels.voxels.ndim == 3:
+        regions = name_regions(label_ids(labels, path), names)
+        channels: Iterable[np.ndarray] = (f32(labels.voxels == label) for label in regions)
+    else:
+        regions = name_regions(names or SYNTHSEG.values(), names)
+        extra = labels.voxels.shape[3] - len(regions)
+        if extra not in (0, 1):
+            raise AtlasError(
+                f"{path} has {labels.voxels.shape[3]} channels. Posteriors need one for each of the"
+                f" {len(regions)} regions, after an optional first one for the background."
+            )
+        channels = np.moveaxis(labels.voxels[..., extra:], 3, 0) / labels.voxels.max()
+    shape, maps = template.voxels.shape, {}
+    for label, channel in zip(regions, channels, strict=True):
+        maps[label] = _cropped(Volume(channel, labels.affine).resampled(shape, template.affine))
+    evidence = _with_background(maps, shape)
+    brain, labelled = template.voxels > 0, evidence[0][1] < 0.5
+    if (brain & labelled).sum() < 0.5 * max(labelled.sum(), 1):
+        raise AtlasError(f"{path} does not lie on the template: most of its labels miss the brain.")
+    return regions, evidence
+
+
+def evidence_from_votes(
+    votes: Iterable[np.ndarray], regions: Iterable[int], template: Volume
+) -> Evidence:
+    """Fuse label maps that lie on the template's grid.
+
+    Votes are blurred wherever folds differ between people, so each region's share is weighted by
+    how well the template's own intensity suits that region.
+    """
+    ids, image = np.array([0, *regions]), template.voxels
+    tallies, voters = np.zeros((len(ids), image.size), np.uint16), 0
+    for vote in votes:
+        tallies[np.searchsorted(ids, vote.ravel()), np.arange(image.size)] += 1
+        voters += 1
+    evidence = {}
+    for label, tally in zip(ids[1:], tallies[1:], strict=True):
+        shares = f32(tally.reshape(image.shape) / voters)
+        box, share = _cropped(ndimage.gaussian_filter(shares, 0.6))
+        values, weights = image[box], share**3 * (image[box] > 0) + 1e-12
+        mean = np.average(values, weights=weights)
+        spread = np.sqrt(np.average((values - mean) ** 2, weights=weights)) + 0.02
+        fit = np.exp(-0.5 * ((values - mean) / spread) ** 2) + 0.01
+        evidence[int(label)] = box, f32(share * fit * (values > 0))
+    return {0: (tuple(map(slice, image.shape)), f32(image == 0) * 0.05), **evidence}
+
+
+def choose_labels(evidence: Evidence, weights: Mapping[int, float]) -> np.ndarray:
+    """The likeliest label every 0.5 mm, with each label's probability scaled by its weight."""
+    shape = [2 * side - 1 for side in evidence[0][1].shape]
+    labels, best = np.zeros(shape, np.uint8), np.zeros(shape, np.float32)
+    for label, (box, probability) in evidence.items():
+        fine = probability * np.float32(weights.get(label, 1))
+        for _ in range(3):
+            doubled = np.repeat(fine, 2, axis=0)
+            fine = np.moveaxis((doubled[:-1] + doubled[1:]) / 2, 0, -1)
+        place = tuple(slice(2 * (part.start or 0), 2 * part.stop - 1) for part in box)
+        labels[place][fine > best[place]] = label
+        np.maximum(best[place], fine, out=best[place])
+    return labels
+
+
+def _cropped(probability: np.ndarray) -> tuple[Box, np.ndarray]:
+    boxes = ndimage.find_objects(ndimage.maximum_filter(probability > 0.002, 3).view(np.uint8))
+    box = boxes[0] if boxes else (slice(0, 1),) * 3
+    return box, probability[box].copy()
+
+
+def _with_background(maps: Evidence, shape: tuple[int, ...]) -> Evidence:
+    background = np.ones(shape, np.float32)
+    for box, probability in maps.values():
+        background[box] -= probability
+    return {0: (tuple(map(slice, shape)), background), **maps}

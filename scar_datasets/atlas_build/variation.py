@@ -1,0 +1,131 @@
+"""Fit the model of anatomy to registered scans."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import ndimage
+from tqdm import tqdm
+
+from scar_datasets.anatomy.atlas import NODE_SPACING, Atlas
+from scar_datasets.render.anatomy import Anatomy
+from scar_datasets.render.boxes import cut_box
+from scar_datasets.render.control import Control
+from scar_datasets.render.jit import f32
+from scar_datasets.render.warp import Warp
+
+VOLUME_WEIGHT = 0.5
+"""How much region volumes count in choosing the modes, where the whole velocity field counts 1."""
+
+
+@dataclass(frozen=True)
+class Population:
+    """`N` registered scans."""
+
+    velocities: np.ndarray
+    """float32 `[N, 3, x, y, z]`, in mm."""
+    log_scales: np.ndarray
+    """`[N, 3]`."""
+
+    @property
+    def mean(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean velocity and scale."""
+        return self.velocities.mean(axis=0), np.exp(self.log_scales.mean(axis=0))
+
+
+def log_volumes(atlas: Atlas, anatomy: Anatomy) -> np.ndarray:
+    """The log of each region's volume in ml, as the generator measures it."""
+    counts = Control(atlas).survey(Warp(atlas, anatomy)).counts[list(atlas.regions.values())]
+    return np.log(np.maximum(counts, 1) / 1000)
+
+
+def population_volumes(atlas: Atlas, population: Population) -> np.ndarray:
+    """`[N, regions]`: the log volumes of the template as it was deformed to each scan."""
+    scans = zip(population.velocities, np.exp(population.log_scales), strict=True)
+    return np.array([log_volumes(atlas, Anatomy.from_velocity(atlas, *scan)) for scan in scans])
+
+
+def node_window(template: np.ndarray) -> np.ndarray:
+    """`[x, y, z]`: 1 in and near the brain, falling to 0 by the faces of the template's grid."""
+    outside = ndimage.distance_transform_edt(template[::2, ::2, ::2] == 0, 2)[::2, ::2, ::2]
+    window = np.clip((24 - outside) / 16, 0, 1)
+    inner = np.pad(np.ones([side - 2 for side in window.shape]), 1)
+    return f32(window * np.minimum(ndimage.distance_transform_edt(inner) / 2, 1))
+
+
+def match_volumes(
+    atlas: Atlas, population: Population, wanted: np.ndarray, window: np.ndarray
+) -> Population:
+    """Correct each velocity until the regions have its scan's `[N, regions]` log volumes.
+
+    Registration is kept smooth, so it falls short on the largest and smallest ventricles, and a
+    model fitted to it would vary too little. The correction is a sum of one smooth swelling for
+    each region, found by damped Gauss-Newton steps; small regions, whose labels are noisy, count
+    less.
+    """
+    swellings = np.stack([_swelling(atlas, label, window) for label in atlas.regions.values()])
+    mean, scale = population.mean
+
+    def measure(velocity: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        return log_volumes(atlas, Anatomy.from_velocity(atlas, f32(velocity), scale))
+
+    slopes = np.stack([measure(mean + s, scale) - measure(mean - s, scale) for s in swellings], 1)
+    trust = np.minimum(np.exp(np.median(wanted, axis=0)) / 2, 1)
+    weighted = trust[:, None] * (slopes / 2)
+    damping = 0.015**2
+    inverse = np.linalg.inv(weighted.T @ weighted + damping * np.eye(len(swellings)))
+
+    def correct(velocity: np.ndarray, scale: np.ndarray, target: np.ndarray) -> np.ndarray:
+        amounts, corrected = np.zeros(len(swellings)), velocity
+        for _ in range(6):
+            error = target - measure(corrected, scale)
+            amounts += 0.7 * inverse @ (weighted.T @ (trust * error) - damping * amounts)
+            corrected = velocity + np.tensordot(f32(amounts), swellings, 1)
+        return corrected
+
+    velocities = tqdm(population.velocities, "Matching volumes", unit="scan")
+    corrected = list(map(correct, velocities, np.exp(population.log_scales), wanted))
+    return replace(population, velocities=np.stack(corrected))
+
+
+def fit_modes(atlas: Atlas, population: Population, modes: int) -> Atlas:
+    """Principal components of velocity, head size and region volumes together.
+
+    Volumes take part so that the modes that are kept carry the variation of small regions too.
+    """
+    count = len(population.velocities)
+    blocks = [
+        population.velocities.reshape(count, -1),
+        population.log_scales,
+        population_volumes(atlas, population),
+    ]
+    means = [block.mean(axis=0) for block in blocks]
+    velocity, scale, volume = (block - mean for block, mean in zip(blocks, means, strict=True))
+    standard = volume / (volume.std(axis=0) + 1e-3)
+    gram = sum(
+        weight * (x @ x.T) / max(np.square(x).sum(dtype=float), 1e-12)
+        for weight, x in ((1, velocity), (0.1, scale), (VOLUME_WEIGHT, standard))
+    )
+    mixing = np.linalg.eigh(gram)[1][:, ::-1][:, : min(modes, count - 1)].T / np.sqrt(count - 1)
+    fields, log_scales, volumes = (
+        np.vstack([mean, mixing.astype(x.dtype) @ x])
+        for mean, x in zip(means, (velocity, scale, volume), strict=True)
+    )
+    gains = np.maximum(np.abs(fields).max(axis=1) / 127, 0.02)
+    steps = np.rint(fields / gains[:, None]).astype(np.int8)
+    return replace(
+        atlas,
+        velocities=steps.reshape(-1, *population.velocities.shape[1:]),
+        gains=gains.astype(float),
+        log_scales=log_scales,
+        log_volumes=volumes,
+    )
+
+
+def _swelling(atlas: Atlas, label: int, window: np.ndarray) -> np.ndarray:
+    """`[3, x, y, z]`: a smooth field, at most 1 mm long, that makes one region larger."""
+    corner = np.rint(-atlas.origin).astype(int)
+    shape = [NODE_SPACING * (side - 1) + 1 for side in window.shape]
+    mask = cut_box(f32(atlas.labels.coarse() == label), -corner, shape)
+    coarse = ndimage.uniform_filter(mask, 3)[::2, ::2, ::2]
+    field = np.stack(np.gradient(ndimage.gaussian_filter(coarse, 1.5)))[:, ::2, ::2, ::2] * window
+    return field / max(np.linalg.norm(field, axis=0).max(), 1e-12)

@@ -1,0 +1,1 @@
+"""Write files and text safely."""

@@ -1,0 +1,81 @@
+"""One picture of a cohort: its graph, some subjects, and a counterfactual with its difference."""
+
+import textwrap
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from scar_datasets.cohort import Cohort, Do
+from scar_datasets.errors import ScarError
+from scar_datasets.plots.graph import draw_graph
+from scar_datasets.plots.slices import check_format, save, show, show_difference, show_labels
+from scar_datasets.sample import Sample
+
+SUBJECTS = 4
+
+
+def draw_preview(cohort: Cohort, path: Path, do: Do | None = None) -> None:
+    """Without `do`, the counterfactual moves the first cause that changes the image."""
+    check_format(path)
+    samples = [cohort[index] for index in range(min(SUBJECTS, len(cohort)))]
+    factual = samples[0]
+    if do:
+        other = cohort.counterfactual(0, do)
+    else:
+        do, other = _telling_counterfactual(cohort, factual)
+    difference = other["image"] - factual["image"]
+    change = np.abs(difference).sum(axis=(1, 2))
+    channel = int(change.sum(axis=1).argmax())
+    level = int(change[channel].argmax()) if change.any() else _level(factual)
+
+    figure = Figure((13, 6.2), layout="constrained")
+    columns = figure.add_gridspec(1, 2, width_ratios=[1, 1.75])
+    left, right = figure.add_subfigure(columns[0]), figure.add_subfigure(columns[1])
+    draw_graph(left.subplots(), cohort.dag, cohort.schema.name)
+    top, bottom = right.subplots(2, SUBJECTS)
+    names = [name.upper() for name in cohort.schema.channels]
+    for index, axes in enumerate(top):
+        axes.set_axis_off()
+        if index < len(samples):
+            sample, shown = samples[index], index % len(names)
+            first = cohort.schema.variables[0]
+            title = f"subject {index}, {names[shown]}\n{first} = {sample['variables'][first]:.3g}"
+            show(axes, sample["image"][shown, :, :, _level(sample)], title)
+    setting = textwrap.fill(", ".join(f"{k} = {v}" for k, v in do.items()), 26, max_lines=2)
+    limit = max(float(np.abs(difference[channel, :, :, level]).max()), 0.05)
+    show(bottom[0], factual["image"][channel, :, :, level], "subject 0, with labels")
+    show_labels(bottom[0], factual["tumor" if "tumor" in factual else "labels"][0, :, :, level])
+    show(bottom[1], factual["image"][channel, :, :, level], f"factual {names[channel]}")
+    show(bottom[2], other["image"][channel, :, :, level], f"do({setting})")
+    show_difference(bottom[3], difference[channel, :, :, level], limit, digits=2)
+    bottom[3].contour(factual["labels"][0, :, :, level].T > 0, [0.5], colors="0.6", linewidths=0.5)
+    save(figure, path, dpi=90)
+
+
+def _level(sample: Sample) -> int:
+    """The axial slice with the most tumor or, without one, a slice through the ventricles."""
+    if "tumor" in sample and sample["tumor"].any():
+        return int((sample["tumor"][0] > 0).sum(axis=(0, 1)).argmax())
+    return round(0.55 * sample["image"].shape[-1])
+
+
+def _telling_counterfactual(cohort: Cohort, factual: Sample) -> tuple[Do, Sample]:
+    """Try each variable at the far end of the values that the first subjects have."""
+    rows = [cohort.lazy(index)["variables"] for index in range(min(len(cohort), 12))]
+    for name, own in list(factual["variables"].items())[:8]:
+        farthest = max((row[name] for row in rows), key=lambda value: abs(value - own))
+        do = {name: float(f"{farthest:.3g}")}
+        if abs(do[name] - own) > 0.01 * abs(own):
+            with suppress(ScarError):
+                other = cohort.counterfactual(0, do)
+                if (other["image"] != factual["image"]).any():
+                    return do, other
+    regions = cohort.schema.regions
+    region = next(name for name in [*cohort.schema.variables, *regions] if name in regions)
+    fallback = {region: "1.1 * baseline"}
+    try:
+        return fallback, cohort.counterfactual(0, fallback)
+    except ScarError:
+        return {}, factual

@@ -1,0 +1,58 @@
+"""Small helpers for drawing slices with matplotlib."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from scar_datasets.errors import ScarError
+from scar_datasets.outputs.files import atomic
+
+
+def show(axes: Axes, plane: np.ndarray, title: str = "", **style: object) -> None:
+    """Draw a 2D array in RAS order with the subject's left on the left, and the front or top up."""
+    axes.imshow(plane.T, **{"origin": "lower", "cmap": "gray", "vmin": 0, "vmax": 1, **style})  # type: ignore[arg-type]
+    axes.set_title(title, fontsize=9, parse_math=False)
+    axes.set_axis_off()
+
+
+def show_difference(axes: Axes, plane: np.ndarray, limit: float = 0.3, digits: int = 1) -> None:
+    """Draw a signed change: red for a rise, and blue for a fall, of up to `limit`."""
+    show(axes, plane, f"difference, ±{limit:.{digits}f}", cmap="RdBu_r", vmin=-limit, vmax=limit)
+
+
+def show_labels(axes: Axes, plane: np.ndarray, opacity: float = 0.5) -> None:
+    """Tint the slice that `axes` shows by a label map."""
+    colours = colormaps["hsv"](plane.T * 0.618034 % 1)
+    colours[..., :3] *= (1 - 0.22 * (plane.T % 3))[..., None]
+    colours[..., 3] = opacity * (plane.T > 0)
+    axes.imshow(colours, origin="lower", interpolation="nearest")
+
+
+def show_classes(axes: Axes, plane: np.ndarray, colours: Sequence[str], opacity: float) -> None:
+    """Tint the slice that `axes` shows where `plane` is 1, 2, ..., with a colour for each."""
+    tints = to_rgba_array(["none", *colours], opacity)
+    axes.imshow(tints[plane.T], origin="lower", interpolation="nearest")
+
+
+def add_legend(figure: Figure, names: Sequence[str], colours: Sequence[str]) -> None:
+    """A row of coloured boxes under a figure."""
+    boxes = [Patch(fc=colour, ec="0.3") for colour in colours]
+    figure.legend(boxes, names, loc="outside lower center", ncols=len(names), frameon=False)
+
+
+def check_format(path: Path) -> None:
+    """Refuse a file name that matplotlib could not write, before any work is done."""
+    if path.suffix.lower() not in (".png", ".pdf", ".svg", ".jpg", ".jpeg"):
+        raise ScarError(f"{path} should end in .png, .pdf, .svg or .jpg.")
+
+
+def save(figure: Figure, path: Path, dpi: int = 100) -> None:
+    """Write a figure in the format that the suffix names."""
+    with atomic(path) as scratch:
+        figure.savefig(scratch, dpi=dpi)

@@ -1,0 +1,94 @@
+"""One job: render some subjects once, write them in every format, and leave a receipt."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from scar_datasets.cohort import Cohort
+from scar_datasets.outputs.files import write
+from scar_datasets.sample import NUMBER_KEYS, Sample, Schema
+from scar_datasets.store.manifest import FOLDERS, Checksum
+from scar_datasets.store.nifti_format import NiftiWriter
+from scar_datasets.store.parquet_format import ParquetWriter
+from scar_datasets.store.zarr_format import ZarrWriter
+
+
+class Writer(Protocol):
+    def add(self, sample: Sample) -> None: ...
+
+    def finish(self) -> list[Path]: ...
+
+
+WRITERS: dict[str, Callable[[Path, Schema, int, int, int], Writer]] = {
+    "zarr": ZarrWriter,
+    "parquet": ParquetWriter,
+    "nifti": NiftiWriter,
+}
+
+
+@dataclass(frozen=True)
+class Shard:
+    """The `index`th group of `size` subjects. Writing it twice, even at once, does no harm."""
+
+    cohort: Cohort
+    index: int
+    size: int
+    formats: Sequence[str]
+    stage: Path
+
+    @property
+    def subjects(self) -> range:
+        return range(len(self.cohort))[self.index * self.size : (self.index + 1) * self.size]
+
+    def siblings(self) -> Iterator["Shard"]:
+        """All shards of the split."""
+        return (replace(self, index=n) for n in range(-(-len(self.cohort) // self.size)))
+
+    def finished_siblings(self) -> Iterator["Shard"]:
+        """Those that an earlier run left whole."""
+        receipts = self._receipt.parent.glob("[0-9]*.json")
+        return filter(Shard.is_done, (replace(self, index=int(path.stem)) for path in receipts))
+
+    def write(self) -> int:
+        """Returns the number of subjects."""
+        cohort, rows = self.cohort, []
+        place = cohort.schema, len(cohort), self.size, self.index
+        folders = {n: self.stage / FOLDERS[n] / cohort.split for n in self.formats if n in WRITERS}
+        writers = [WRITERS[name](folder, *place) for name, folder in folders.items()]
+        for lazy in map(cohort.lazy, self.subjects):
+            rows.append({key: lazy[key] for key in ("id", *NUMBER_KEYS)})
+            if writers:
+                sample = {**lazy, "image": lazy["image"].astype(np.float16)}
+                for writer in writers:
+                    writer.add(sample)
+        files = checksums(self.stage, [path for writer in writers for path in writer.finish()])
+        write(self._receipt, json.dumps({"files": files, "rows": rows}).encode())
+        return len(rows)
+
+    def is_present(self) -> bool:
+        return self._receipt.exists()
+
+    def is_done(self) -> bool:
+        try:
+            return all(entry.matches(self.stage / path) for path, entry in self.files().items())
+        except (FileNotFoundError, json.JSONDecodeError):
+            return False
+
+    def files(self) -> dict[str, Checksum]:
+        listed = json.loads(self._receipt.read_bytes())["files"]
+        return {path: Checksum(*entry) for path, entry in listed.items()}
+
+    def rows(self) -> list[dict[str, Any]]:
+        return json.loads(self._receipt.read_bytes())["rows"]
+
+    @property
+    def _receipt(self) -> Path:
+        return self.stage / "receipts" / self.cohort.split / f"{self.index}.json"
+
+
+def checksums(root: Path, paths: Sequence[Path]) -> dict[str, Checksum]:
+    return {path.relative_to(root).as_posix(): Checksum.of(path) for path in paths}

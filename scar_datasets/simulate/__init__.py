@@ -1,0 +1,1 @@
+"""Recipes, and how a subject is drawn from one."""
