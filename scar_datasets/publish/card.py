@@ -1,37 +1,39 @@
 """The dataset card: a stored dataset's README, which also gives stock `datasets` its configs."""
 
 import json
-import re
 from bisect import bisect
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from huggingface_hub import DatasetCard, DatasetCardData
 
-from scar_datasets.anatomy.regions import snake_case
 from scar_datasets.cohort import Cohort
 from scar_datasets.outputs import markdown
 from scar_datasets.outputs.files import write
 from scar_datasets.plots.preview import draw_preview
+from scar_datasets.publish.card_edits import configs, folder_lines
 from scar_datasets.simulate.accuracy import counted_volumes
 from scar_datasets.simulate.recipe import Recipe
-from scar_datasets.store.manifest import CARD, DEFAULT_FORMATS, FOLDERS, Manifest, parse_formats
+from scar_datasets.store.manifest import CARD, DEFAULT_FORMATS, Manifest, parse_formats
+from scar_datasets.store.terms import terms_of
 
 TEMPLATE = Path(__file__).with_name("card.md.jinja")
-PREVIEW, NOTICE = "preview.png", "NOTICE.txt"
+PREVIEW, NOTICE, LICENSE = "preview.png", "NOTICE.txt", "LICENSE"
+CARD_FILES = (CARD, PREVIEW, NOTICE, LICENSE)
 MEASURED_SUBJECTS = 8
 _SIZES = ("n<1K", "1K<n<10K", "10K<n<100K", "100K<n<1M", "1M<n<10M", "10M<n<100M")
 _SIZE_LIMITS = [10**power for power in range(3, 8)]
 
 
 def write_card(folder: Path, manifest: Manifest, cohort: Cohort) -> list[Path]:
-    """Write the card, its picture, and the atlas's credits."""
-    credits = cohort.recipe.atlas.credits or "The atlas names no credits.\n"
+    """Write the card, its picture, and the atlas's terms."""
     draw_preview(cohort, folder / PREVIEW)
     write(folder / CARD, render_card(manifest, cohort).encode())
-    write(folder / NOTICE, credits.encode())
-    return [folder / name for name in (CARD, PREVIEW, NOTICE)]
+    # The Hub wants a LICENSE file from a card whose licence is `other`.
+    notices = [NOTICE] if cohort.recipe.atlas_source == "default" else [NOTICE, LICENSE]
+    for name in notices:
+        write(folder / name, terms_of(cohort.recipe.atlas).encode())
+    return [folder / name for name in (CARD, PREVIEW, *notices)]
 
 
 def card_of_recipe(source: str) -> str:
@@ -45,11 +47,13 @@ def render_card(manifest: Manifest, cohort: Cohort) -> str:
     bundled = recipe.atlas_source == "default"
     data = DatasetCardData(
         license="cc-by-sa-3.0" if bundled else "other",
+        license_name=None if bundled else "terms-of-the-atlas",
+        license_link=None if bundled else LICENSE,
         pretty_name=f"SCAR {schema.name}",
         size_categories=[_SIZES[bisect(_SIZE_LIMITS, sum(manifest.splits.values()))]],
         task_categories=["image-segmentation"],
         tags=["causality", "counterfactuals", "medical", "mri", "synthetic"],
-        **_configs(manifest),
+        **configs(manifest),
     )
     dag = json.loads(schema.dag)
     parents: dict[str, list[str]] = {}
@@ -70,7 +74,7 @@ def render_card(manifest: Manifest, cohort: Cohort) -> str:
         str(TEMPLATE),
         title=markdown.text(schema.name),
         summary=markdown.text(schema.description),
-        folder=re.sub(r"[^a-z0-9_]", "", snake_case(schema.name)) or "dataset",
+        where=folder_lines(manifest),
         split=next(iter(manifest.splits)),
         manifest=manifest,
         schema=schema,
@@ -84,36 +88,6 @@ def render_card(manifest: Manifest, cohort: Cohort) -> str:
         measured=min(len(cohort), MEASURED_SUBJECTS),
     )
     return f"{str(card).strip()}\n"
-
-
-def card_for_hub(card: str, repo_id: str) -> str:
-    """Point a card's snippets at its repository."""
-    places = {"path": repo_id, "source": f"hf://datasets/{repo_id}"}
-    line = re.compile(r'(?m)^(path|source) = "\./\w+".*$')
-    return line.sub(lambda found: f"{found[1]} = {json.dumps(places[found[1]])}", card)
-
-
-def card_for_subset(card: str, manifest: Manifest) -> str:
-    """List only the splits and configs that a partial download has."""
-    parsed = DatasetCard(card, ignore_metadata_errors=True)
-    for key, value in _configs(manifest).items():
-        parsed.data[key] = value
-    return str(parsed)
-
-
-def _configs(manifest: Manifest) -> dict[str, Any]:
-    """The digest in each description keeps `datasets` from serving another folder's cached rows."""
-    forms = {"default": "parquet", "tabular": "tabular"}
-    forms = {name: form for name, form in forms.items() if form in manifest.formats}
-    description = f"Content digest {manifest.digest or 'unknown until it is generated'}"
-    default, configs, infos = next(iter(forms)), [], []
-    for name, form in forms.items():
-        files = [{"split": s, "path": f"{FOLDERS[form]}/{s}/*.parquet"} for s in manifest.splits]
-        # `datasets` warns about a split without num_bytes, and takes 0 for unknown.
-        sizes = [{"name": s, "num_examples": n, "num_bytes": 0} for s, n in manifest.splits.items()]
-        configs.append({"config_name": name, "default": name == default, "data_files": files})
-        infos.append({"config_name": name, "description": description, "splits": sizes})
-    return {"configs": configs, "dataset_info": infos}
 
 
 def _accuracy(cohort: Cohort) -> dict[str, float]:

@@ -14,7 +14,7 @@ from tqdm.contrib.concurrent import thread_map
 from scar_datasets.errors import StoreError
 from scar_datasets.inputs.checks import one_of
 from scar_datasets.outputs.files import write
-from scar_datasets.publish.card import card_for_hub, card_for_subset
+from scar_datasets.publish.card_edits import for_hub, listing
 from scar_datasets.publish.staging import check_same, publish, staging
 from scar_datasets.store.files import LocalFiles
 from scar_datasets.store.hub_files import HubFiles, patiently
@@ -50,7 +50,7 @@ def push(
         raise StoreError(f"{repo_id} is public. To upload to it, say so with --public.")
     deletions = [*map(CommitOperationDelete, _displaced(repo_id, info, manifest, replace))]
 
-    card = card_for_hub(files.local(CARD).read_text("utf-8"), repo_id).encode()
+    card = for_hub(files.local(CARD).read_bytes(), manifest, repo_id)
     additions = [CommitOperationAdd(p, files.root / p) for p in manifest.files if p != CARD]
     additions.append(CommitOperationAdd(CARD, card))
     additions.append(CommitOperationAdd(MANIFEST, manifest.with_file(CARD, card).to_bytes()))
@@ -109,7 +109,7 @@ def pull(
             if (folder / unit).exists():
                 shutil.rmtree(stage / unit, ignore_errors=True)
         card = remote.whole(CARD)
-        card = card if manifest == whole else card_for_subset(card.decode(), manifest).encode()
+        card = card if manifest == whole else listing(card, manifest)
         write(stage / CARD, card)
         manifest = manifest.with_file(CARD, card)
         publish(folder, manifest)

@@ -15,6 +15,7 @@ from scar_datasets.atlas_build import labels as labelling
 from scar_datasets.atlas_build import register, scans
 from scar_datasets.atlas_build.build import build_atlas
 from scar_datasets.inputs.images import Volume, read_template, read_volume
+from scar_datasets.store.terms import terms_of
 
 SCALES = [(1, 1, 1), (1.1, 1, 0.95), (0.92, 1.08, 1), (1, 0.93, 1.07), (1.05, 1.05, 1.05)]
 CORES = [7, 9, 6, 8, 10]
@@ -61,7 +62,7 @@ def built(inputs):
 
 def test_the_bundled_atlas_is_small_and_credited():
     assert BUNDLED.stat().st_size < 15e6
-    assert load_atlas().credits == (BUNDLED.parents[2] / "NOTICE").read_text()
+    assert terms_of(load_atlas()) == (BUNDLED.parents[2] / "NOTICE").read_text()
 
 
 def test_a_built_atlas_has_the_scans_volumes_and_names_the_bad_one(built):
