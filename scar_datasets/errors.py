@@ -25,6 +25,10 @@ class StoreError(ScarError):
     """A stored dataset is unfinished, damaged or not the one that was asked for."""
 
 
+class OutputError(ScarError):
+    """Writing a result would replace a file that is the user's, or another process is writing."""
+
+
 class MissingExtraError(ScarError, ImportError):
     """An optional dependency is not installed."""
 

@@ -1,10 +1,14 @@
 """Options that several commands share."""
 
+import os
 from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
 import click
+
+from scar_datasets.outputs.claims import Outputs
 
 Decorator = Callable[[Any], Any]
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -68,6 +72,45 @@ def cohort_options(*names: str) -> Decorator:
 def output(what: str, *, folder: bool = False) -> Decorator:
     kind = click.Path(file_okay=not folder, dir_okay=folder, path_type=Path)
     return click.option("-o", "--output", required=True, type=kind, help=what)
+
+
+force = click.option(
+    "--force", is_flag=True, help="Replace files that this command did not write, or you edited."
+)
+
+
+def claimed_output(what: str, outputs: Outputs) -> Decorator:
+    """Add `-o` and `--force`, and run the command under a claim on its `outputs`.
+
+    The command is passed `output` alone. An output file of `-` is standard output.
+    """
+    folder = outputs.names is not None
+
+    def decorate(command: Any) -> Any:
+        @output(what, folder=folder)
+        @force
+        @wraps(command)
+        def claiming(force: bool, **given: Any) -> Any:
+            if not folder and str(given["output"]) == "-":
+                return command(**given)
+            with outputs.claim(given["output"], inputs=input_files(), force=force):
+                return command(**given)
+
+        return claiming
+
+    return decorate
+
+
+def input_files() -> list[Path]:
+    """The files that the running command's arguments and options name, apart from its output."""
+    context, found = click.get_current_context(), []
+    for parameter in context.command.params:
+        given = context.params.get(parameter.name or "") if parameter.name != "output" else None
+        for value in given if isinstance(given, list | tuple) else [given]:
+            is_source = isinstance(value, str) and isinstance(parameter, click.Argument)
+            if is_source or isinstance(value, Path) or (isinstance(value, str) and "." in value):
+                found += [str(value), str(value).rpartition(":")[0]]  # FILE.py:FUNCTION
+    return [Path(name) for name in map(os.path.expanduser, found) if os.path.isfile(name)]  # noqa: PTH113
 
 
 workers = click.option(
