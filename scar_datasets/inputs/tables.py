@@ -4,14 +4,15 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from statistics import mode
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -22,6 +23,7 @@ _Value = TypeVar("_Value")
 MAX_BYTES = 2**28
 _SEPARATORS = ",;\t|"
 _MISSING = {"", "na", "n/a", "nan", "null", "none", "#n/a", "-", "?"}
+_LIKE_A_NUMBER = re.compile(r"(?![eE])(?=.*\d)[\d\s.,'’eE+−-]+")
 _PLAIN = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d{1,3})?")
 _ONE_GROUP = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
 """Like 1,234, where the mark may be a decimal one or a thousands separator."""
@@ -30,13 +32,20 @@ _GROUPS = re.compile(r"[-+]?\d{1,3}([.,])\d{3}(?:(?:\1\d{3})+|(?:\1\d{3})*(?!\1)
 _CERTAIN_MARK = re.compile(
     r"[-+]?(?:0|\d{4,}|\d{1,3}[., ]\d{3}|\d*(?=[.,](?:\d\d?|\d{4,})$))([.,])\d+"
 )
+"""Like 0,234 or 1234,567 or 1,25, where the last mark cannot be a thousands separator."""
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
 
 
 @dataclass(frozen=True)
 class Table:
     """Cells as text, without the title above the header and without empty rows and columns."""
 
-    path: Path
+    path: Path | str
+    """The file, or what messages call a table that has none."""
     header: list[str]
     rows: list[list[str]]
     lines: list[int]
@@ -99,30 +108,73 @@ class Table:
 
 
 def is_missing(cell: str) -> bool:
+    """Whether a cell stands for no number. Among words, `None` or `NA` may be a category."""
     return cell.lower() in _MISSING
 
 
-def read_table(path: str | Path) -> Table:
-    """Read UTF-8 text whose cells are separated by commas, semicolons, tabs or bars."""
-    path = Path(path)
-    if not path.is_file() or path.stat().st_size > MAX_BYTES:
-        raise ScarError(f"{path} should be a CSV file of at most {MAX_BYTES} bytes.")
+def is_numeric(cell: str) -> bool:
+    """Whether a cell looks meant as a number; `Table.numbers` may still refuse it."""
+    return bool(_LIKE_A_NUMBER.fullmatch(cell))
+
+
+def bare_name(name: str) -> str:
+    """A name without its letter case and punctuation, for comparing it with others.
+
+    >>> bare_name("Patient ID"), bare_name("patient_id")
+    ('patientid', 'patientid')
+    """
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).lower())
+
+
+def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
+    """The text of a UTF-8 file. Raises `ScarError` if it is absent, too large or not UTF-8."""
+    if not path.is_file() or path.stat().st_size > max_bytes:
+        raise ScarError(f"{path} should be a text file of at most {max_bytes} bytes.")
     try:
-        text = path.read_text("utf-8-sig")
-        separator = max(_SEPARATORS, key=lambda s: _regularity(text, s))
-        reader = csv.reader(
-            io.StringIO(text), delimiter=separator, skipinitialspace=separator != "\t"
-        )
-        stripped = ([cell.strip() for cell in row] for row in reader)
-        found = [(reader.line_num, row) for row in stripped if any(row)]
+        return path.read_text("utf-8-sig")
     except UnicodeDecodeError:
-        raise ScarError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
+        raise ScarError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def read_table(path: str | Path) -> Table:
+    """Read UTF-8 text whose cells are separated by commas, semicolons, tabs, bars or spaces.
+
+    Raises:
+        ScarError: The file is not such a table, has no rows, or names a column twice.
+
+    Example:
+        `table = read_table("people.csv")`, then `table.numbers(table.column("age"))`.
+    """
+    table = as_table(split_rows(read_text(Path(path)), path), Path(path))
+    if not table.rows:
+        raise ScarError(f"{path} needs a header and at least one row.")
+    return table
+
+
+def split_rows(text: str, path: str | Path) -> list[Row]:
+    """The rows that are not empty, split at the separator that makes them most regular."""
+    try:
+        separator = _separator(text)
+        if separator == " ":
+            text = "\n".join(line.strip() for line in text.split("\n"))
+        reader = _reader(text, separator)
+        stripped = ([cell.strip() for cell in row] for row in reader)
+        rows = [Row(reader.line_num, cells) for cells in stripped if any(cells)]
     except csv.Error as error:
         raise ScarError(f"{path} is not a CSV file: {error}") from None
-    start = _header_row([row for _, row in found[:50]])
-    if len(found) < start + 2:
-        raise ScarError(f"{path} needs a header and at least one row.")
-    (_, header), *body = found[start:]
+
+    # R's `write.table` quotes the header, and gives it no cell above the names of the rows.
+    if text.startswith('"') and {len(row.cells) - 1 for row in rows[1:]} == {len(rows[0].cells)}:
+        unnamed_first_column = any(row.cells[-1] for row in rows[1:])
+        rows[0] = Row(rows[0].line, [""] * unnamed_first_column + rows[0].cells)
+    return rows
+
+
+def as_table(found: Sequence[Row], path: str | Path) -> Table:
+    """Find the header among some rows, and drop the title above it and any empty columns."""
+    if not found:
+        raise ScarError(f"{path} is empty.")
+    (_, header), *body = found[_header_row([row.cells for row in found[:50]]) :]
     for line, row in body:
         if any(row[len(header) :]):
             raise ScarError(f"Line {line} of {path} has more cells than the header.")
@@ -149,14 +201,15 @@ def subject_ids(table: Table, column: int, size: int) -> list[int]:
 
 
 def subject_id(name: str) -> int | None:
-    """The id in a number or a file name.
+    """The id in a number, a file's name, or the name of a subject's folder.
 
-    >>> [subject_id(name) for name in ("7", "7.npy", "scans2/sub-00007_T1w.nii.gz", "T1w")]
+    >>> [subject_id(name) for name in ("7", "7.npy", "scans2/sub-00007/mri/aseg.mgz", "T1w")]
     [7, 7, 7, None]
     """
-    name = re.split(r"[/\\]", name)[-1]
-    found = re.search(r"(?i)sub[a-z]*[-_ ]?(\d{1,13})(?!\d)", name)
-    found = found or re.match(r"(\d{1,13})(?:\.0*$|$|[-_]|\.\D)", name)
+    *folders, name = re.split(r"[/\\]", name.rstrip("/\\"))
+    prefixed = re.compile(r"(?i)sub[a-z]*[-_ ]?(\d{1,13})(?!\d)")
+    found = prefixed.search(name) or re.match(r"(\d{1,13})(?:\.0*$|$|[-_]|\.\D)", name)
+    found = found or next(filter(None, map(prefixed.match, reversed(folders))), None)
     return int(found[1]) if found else None
 
 
@@ -169,8 +222,19 @@ def _header_row(rows: list[list[str]]) -> int:
     return next(wide, 0)
 
 
-def _regularity(text: str, separator: str) -> tuple[int, bool]:
-    """How many of the first rows split into the commonest number of cells. A comma loses a tie."""
-    rows = islice(csv.reader(io.StringIO(text[: 2**20]), delimiter=separator), 50)
-    counts = Counter(len(row) for row in rows if len(row) > 1)
-    return max(counts.values(), default=0), separator != ","
+def _separator(text: str) -> str:
+    """A comma loses a tie, as it may be a decimal mark. Spaces count only if nothing else does."""
+    best = max(_SEPARATORS, key=lambda mark: (_regular_rows(text, mark), mark != ","))
+    lines = [line.strip() for line in text[: 2**20].split("\n")[:50] if line.strip()]
+    mostly_spaced = sum(" " in line for line in lines) > len(lines) / 2
+    return " " if mostly_spaced and _regular_rows(text, best) < min(len(lines) / 2, 2) else best
+
+
+def _regular_rows(text: str, separator: str) -> int:
+    """How many of the first rows split into the commonest number of cells, if that is above 1."""
+    rows = islice(_reader(text[: 2**20], separator), 50)
+    return max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
+
+
+def _reader(text: str, separator: str) -> Any:
+    return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=separator != "\t")
