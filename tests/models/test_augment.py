@@ -19,7 +19,6 @@ from scar_models.augment.behaviour import against_truth
 from scar_models.augment.generator import Generator
 from scar_models.augment.mechanisms import Discrete
 from scar_models.augment.rebalance import inverse_targets, resample_to_bias
-from scar_models.augment.sources import read_edges
 from scar_models.augment.study_config import Study
 from scar_models.augment.train import train
 from scar_models.scoring import score_counterfactuals
@@ -177,8 +176,6 @@ def test_a_csv_is_read_with_words_gaps_and_whole_patients(table, folder):
     ]
     assert sum(len(set(split.values[:, 0])) for split in splits) == 200
     assert 240 < len(splits[0]) < 320
-    edges = read_edges(folder / "graph.txt", ["Kind", "radius", "light"])
-    assert edges == (("Kind", "radius"), ("radius", "light"))
 
 
 @pytest.mark.parametrize(

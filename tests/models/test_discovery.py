@@ -155,20 +155,53 @@ def test_synthsegs_volumes_are_read(chain, table, tmp_path):
         inputs.read_volumes(tmp_path / "v.csv", scar.Cohort("chain", size=5))
 
 
+def causal_learn_pc(table):
+    from causallearn.search.ConstraintBased.PC import pc
+
+    return pc(table.to_numpy(), show_progress=False)
+
+
+def causal_learn_ges(table):
+    from causallearn.search.ScoreBased.GES import ges
+
+    return ges(table.to_numpy())
+
+
+def causal_learn_fci(table):
+    from causallearn.search.ConstraintBased.FCI import fci
+
+    return fci(table.to_numpy(), show_progress=False, node_names=list(table))
+
+
+def fitted_lingam(table):
+    from causallearn.search.FCMBased.lingam import DirectLiNGAM
+
+    return DirectLiNGAM().fit(table)
+
+
+def causal_learn_dot(table):
+    from causallearn.utils.GraphUtils import GraphUtils
+
+    return GraphUtils.to_pydot(causal_learn_fci(table)[0]).to_string()
+
+
 @pytest.mark.parametrize(
-    "text",
-    ["Source,Target\na,b c\n", ";A;B_c\nA;0;1\nB_c;0;0\n", "A,B_c\n0,1\n0,0\n", "cause,B_c\nA,1\n"],
+    "method",
+    [
+        causal_learn_pc,
+        causal_learn_ges,
+        causal_learn_fci,
+        causal_learn_dot,
+        fitted_lingam,
+        lambda table: causal_learn_pc(table).G.graph,
+        lambda table: causal_learn_fci(table)[0].graph,
+        lambda table: str(causal_learn_pc(table).G),
+        lambda table: ges.fit_bic(table.to_numpy()),
+    ],
 )
-def test_graph_files(text, tmp_path):
-    (tmp_path / "g.csv").write_text(text)
-    graph = inputs.read_graph(tmp_path / "g.csv", ["B_c", "A"])
-    assert graph.to_numpy().tolist() == [[0, 0], [1, 0]]
-
-
-def test_an_unknown_name_in_a_graph_gets_its_line(tmp_path):
-    (tmp_path / "g.csv").write_text("source,target\nage,size\n\nagee,size\n")
-    with pytest.raises(scar.ScarError, match=r"Line 4 .*Did you mean 'age'\?$"):
-        inputs.read_graph(tmp_path / "g.csv", ["age", "size"])
+def test_a_users_method_may_return_what_its_library_does(method):
+    data = simulate(["ac", "bc", "cd"], size=500)
+    assert edges_of(discover(data, method, standardise=False)) == {"ac", "bc", "cd"}
 
 
 def test_the_command_scores_a_users_function_and_graph(cli, stored, tmp_path, monkeypatch):

@@ -1,21 +1,19 @@
 """Open simulated or real images with their variables and graph, from one kind of argument."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
 import joblib
 
+from scar_datasets.anatomy.regions import SYNTHSEG, Regions
 from scar_datasets.cohort import MIN_PARALLEL, Cohort
-from scar_datasets.errors import ScarError
+from scar_datasets.inputs.graphs import read_graph
 from scar_loaders.image_csv import read_image_csv
 from scar_loaders.image_table import Column, ImageTable
 from scar_loaders.loader import process_group
 from scar_loaders.views import DEMENTIA_SLICES, Slices
-from scar_models.inputs import name_matcher, read_edge_list
 
 
 @dataclass(frozen=True)
@@ -72,23 +70,6 @@ class Source:
             table = table.take(slice(size))
         if self.graph:
             names = [column.name for column in table.columns]
-            table = replace(table, edges=read_edges(Path(self.graph), names))
+            edges = read_graph(Path(self.graph), names, Regions(SYNTHSEG).find).directed_edges()
+            table = replace(table, edges=tuple(edges))
         return table
-
-
-def read_edges(path: Path, names: Sequence[str]) -> tuple[tuple[str, str], ...]:
-    """Read lines like `age -> disease -> lung, heart`, or a CSV graph."""
-    if not path.is_file() or path.stat().st_size > 2**20:
-        raise ScarError(f"{path} should be a graph file of at most 1 MB.")
-    text = path.read_text("utf-8-sig", errors="replace").replace("→", "->")
-    if "->" not in text:
-        return tuple(read_edge_list(path, names))
-    match, edges = name_matcher(names), []
-    for number, line in enumerate(text.splitlines(), 1):
-        groups = filter(None, re.split("-+>", line.partition("#")[0].strip(" ;\t")))
-        try:
-            steps = [[match(name.strip()) for name in group.split(",")] for group in groups]
-        except ScarError as error:
-            raise ScarError(f"Line {number} of {path}: {error}") from None
-        edges += [edge for causes, effects in pairwise(steps) for edge in product(causes, effects)]
-    return tuple(dict.fromkeys(edges))

@@ -80,6 +80,7 @@ def discover(
     """Run and score causal discovery on the table of SOURCE. Run it again to resume."""
     from scar_datasets.anatomy.regions import Regions
     from scar_datasets.inputs.checks import one_of
+    from scar_datasets.inputs.graphs import read_graph
     from scar_models import inputs
     from scar_models.discovery import benchmark
     from scar_models.discovery.fit import METHODS
@@ -95,10 +96,11 @@ def discover(
     table = inputs.read_volumes(volumes, cohort, **run) if volumes else cohort.table(**run)
     columns, regions = [name for name in table if name != "id"], Regions(cohort.schema.regions)
     if adjacency:
-        chosen[adjacency.stem] = inputs.read_graph(adjacency, columns, regions)
+        graph = read_graph(adjacency, columns, regions.find, in_order=volumes is None)
+        chosen[adjacency.stem] = graph.weights()
         protocol["columns"] = "all" if protocol["columns"] == "auto" else protocol["columns"]
     if Path(prior).is_file():
-        prior = inputs.read_edge_list(Path(prior), columns, regions)
+        prior = read_graph(Path(prior), columns, regions.find).pairs()
     with resumable(output) as memory:
         result = benchmark(
             cohort, chosen, table=table, prior=prior, memory=memory, **protocol, **run

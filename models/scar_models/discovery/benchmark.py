@@ -105,9 +105,9 @@ def benchmark(
         return found.to_numpy().tolist(), time.perf_counter() - began
 
     def fits(method: Any) -> dict[str, tuple[Any, float]]:
-        """The graph and the seconds that it took, by scale."""
+        """The weights and the seconds that it took, by scale."""
         if _is_graph(method):
-            return {"given": (method, 0)}
+            return {"given": (as_matrix(method, truth.columns).to_numpy(), 0)}
         if callable(method):
             return {scale: fit(method, scale) for scale in scales}
         fitted = scales[:1] if METHODS[method].bootstrapped else scales
@@ -118,7 +118,7 @@ def benchmark(
     rows, weights = [], {}
     for label, method in tqdm(methods.items(), "Discovering", unit="method", disable=not progress):
         for scale, (graph, seconds) in fits(method).items():
-            weights[label, scale] = as_matrix(graph, truth.columns)
+            weights[label, scale] = pd.DataFrame(graph, truth.columns, truth.columns)
             scores = _scores(truth, forbidden, _edges(weights[label, scale], threshold))
             rows.append({"method": label, "data": scale, **scores, "seconds": seconds})
     sortability = variance_sortability(table.to_numpy(float), truth.mask(truth.edges))
@@ -147,7 +147,8 @@ def _labelled(methods: Iterable[Any] | Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _is_graph(method: Any) -> bool:
-    return not isinstance(method, str) and not callable(method)
+    """networkx's views of edges are callable, but can be iterated too."""
+    return not isinstance(method, str) and (isinstance(method, Iterable) or not callable(method))
 
 
 def _edges(weights: pd.DataFrame, threshold: float) -> np.ndarray:

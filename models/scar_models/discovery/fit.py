@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
-import networkx as nx
 import numpy as np
 import pandas as pd
 
+from scar_datasets.anatomy.regions import SYNTHSEG, Regions
 from scar_datasets.errors import ScarError
 from scar_datasets.inputs.checks import index_of, one_of, whole
+from scar_datasets.inputs.graphs import read_graph
 from scar_datasets.simulate.parallel import run_all
 from scar_models.discovery.constraint_based import pc
 from scar_models.discovery.continuous import dagma, notears
@@ -19,7 +20,7 @@ from scar_models.discovery.score_based import ges
 THRESHOLD = 0.5
 BOOTSTRAPS = 100
 OwnMethod = Callable[[pd.DataFrame], Any]
-"""Takes the table, and returns a `[cause, effect]` array or DataFrame, or a networkx graph."""
+"""Takes the table, and returns a graph in any form that `read_graph` takes."""
 
 
 class Method(NamedTuple):
@@ -86,21 +87,8 @@ def allowed_edges(names: list[str], forbidden: Iterable[tuple[str, str]]) -> np.
 
 
 def as_matrix(graph: Any, names: list[str]) -> pd.DataFrame:
-    """Accept a networkx graph, a DataFrame with named rows and columns, or an array in order."""
-    if isinstance(graph, nx.Graph):
-        graph = nx.to_pandas_adjacency(graph)
-    if isinstance(graph, pd.DataFrame) and not isinstance(graph.columns, pd.RangeIndex):
-        graph = graph.set_axis(graph.columns) if isinstance(graph.index, pd.RangeIndex) else graph
-        named = partial(one_of, "column", known=names)
-        graph = graph.rename(index=named, columns=named)
-        graph = graph.reindex(index=names, columns=names, fill_value=0)
-    weights = np.asarray(graph, float)
-    if weights.shape != (len(names),) * 2 or not np.isfinite(weights).all():
-        raise ScarError(
-            f"A graph over {len(names)} columns is a finite square matrix, but this has shape"
-            f" {weights.shape} or NaN."
-        )
-    return pd.DataFrame(weights, names, names)
+    """The `[cause, effect]` weights of a graph in any form that `read_graph` takes."""
+    return read_graph(graph, names, Regions(SYNTHSEG).find, in_order=True).weights()
 
 
 def _fit(

@@ -11,8 +11,8 @@ import pandas as pd
 from scar_datasets.anatomy.regions import Regions
 from scar_datasets.cohort import Cohort, Do
 from scar_datasets.errors import ScarError
+from scar_datasets.inputs.graphs import name_matcher
 from scar_datasets.inputs.tables import read_table, subject_ids
-from scar_models.inputs import name_matcher
 
 
 def score_effects(
@@ -43,8 +43,10 @@ def score_effects(
     if not individual and len(table) != 1:
         raise ScarError("The estimates need a column `id`, or else one row of average effects.")
     regions = Regions(cohort.schema.regions)
-    match = name_matcher([*cohort.schema.variables, *regions], regions)
+    match = name_matcher([*cohort.schema.variables, *regions], regions.find)
     table = table.rename(columns=lambda name: match(str(name)))
+    if not table.columns.is_unique:
+        raise ScarError(f"The estimates name {table.columns[table.columns.duplicated()][0]} twice.")
     if not np.isfinite(table.to_numpy(float)).all():
         raise ScarError("Some estimates are missing.")
     truth = cohort.effects(do, control, workers=workers, progress=progress)
