@@ -6,7 +6,14 @@ The names below are imported when first used, so that the command line starts at
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from scar_datasets.errors import AtlasError, RecipeError, ScarError, StoreError, UnreachableError
+from scar_datasets.errors import (
+    AtlasError,
+    OutputError,
+    RecipeError,
+    ScarError,
+    StoreError,
+    UnreachableError,
+)
 
 if TYPE_CHECKING:
     from scar_datasets.cohort import Cohort
@@ -19,6 +26,7 @@ __version__ = "0.1.0"
 __all__ = [
     "AtlasError",
     "Cohort",
+    "OutputError",
     "Recipe",
     "RecipeError",
     "ScarError",

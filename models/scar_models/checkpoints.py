@@ -13,9 +13,9 @@ from safetensors import SafetensorError, safe_open
 from scar_datasets.errors import ScarError
 from scar_datasets.inputs.checks import check_format_version
 from scar_datasets.outputs.files import write
+from scar_models.outputs import MODEL_FILE
 
 FORMAT_VERSION = 1
-MODEL_FILE = "model.safetensors"
 
 
 def save(
@@ -48,6 +48,15 @@ def load(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, torch.Tensor]
     except (OSError, SafetensorError, KeyError, ValueError) as error:
         raise ScarError(f"{path} is not a usable {kind} checkpoint: {error}") from error
     return about["header"], tensors
+
+
+def is_checkpoint(path: Path) -> bool:
+    """Whether `save` wrote the file, judged by its header."""
+    try:
+        with safe_open(path, "pt") as file:
+            return "scar" in (file.metadata() or {})
+    except (OSError, SafetensorError):
+        return False
 
 
 def checksum(header: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]) -> str:

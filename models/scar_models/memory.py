@@ -1,6 +1,7 @@
 """Keep the finished steps of a long command, so that running it again goes on where it stopped."""
 
 import json
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,10 +12,11 @@ from typing import Any
 import joblib
 
 from scar_datasets import __version__
-from scar_datasets.errors import ScarError
-from scar_datasets.outputs.files import exclusive, write
+from scar_datasets.errors import OutputError
+from scar_datasets.outputs.claims import STEPS, Claim
+from scar_datasets.outputs.files import exclusive, remove_empty_folders, watcher, write
 
-STEPS = ".steps"
+STEP_FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,21 @@ class Memory:
     folder: Path | None = None
 
     def recall(self, inputs: object, step: Callable[[], Any]) -> Any:
-        """The plain result of `step`, which nothing but `inputs` may decide."""
+        """The plain result of `step`, which nothing but `inputs` may decide.
+
+        A step that wrote outputs is run again unless they are all there as it left them.
+        """
         if self.folder is None:
             return step()
-        return remembered(self.folder / f"{_digest(inputs)}.json", step)
+        path, claim = self.folder / f"{_digest(inputs)}.json", watcher.get()
+        if not isinstance(claim, Claim):
+            return remembered(path, lambda: {"result": step(), "files": []})["result"]
+        if path.exists() and not claim.take_over(json.loads(path.read_bytes())["files"]):
+            path.unlink()
+        start = len(claim.written)
+        return remembered(path, lambda: {"result": step(), "files": claim.written[start:]})[
+            "result"
+        ]
 
 
 NO_MEMORY = Memory()
@@ -35,17 +48,21 @@ NO_MEMORY = Memory()
 
 @contextmanager
 def resumable(output: Path, job: object = None) -> Iterator[Memory]:
-    """Claim a command's output folder, and keep its steps there until it succeeds.
+    """Keep a command's steps under its output folder until it succeeds.
 
     The steps of another `job` are forgotten, since this one may overwrite their files.
     """
     steps = output / STEPS
-    with exclusive(steps / "lock", ScarError(f"Another process is writing to {output}.")):
-        own = steps / _digest(job)
-        for other in set(steps.glob("*/")) - {own}:
-            shutil.rmtree(other)
-        yield Memory(own)
-    shutil.rmtree(steps, ignore_errors=True)
+    own = steps / _digest(job)
+    try:
+        with exclusive(steps / "lock", OutputError(f"Another process is writing to {output}.")):
+            for other in set(steps.glob("*/")) - {own}:
+                if re.fullmatch("[0-9a-f]{40}", other.name):
+                    shutil.rmtree(other)
+            yield Memory(own)
+            shutil.rmtree(own, ignore_errors=True)
+    finally:
+        remove_empty_folders(steps, below=output)
 
 
 def remembered(path: Path, step: Callable[[], Any]) -> Any:
@@ -56,4 +73,4 @@ def remembered(path: Path, step: Callable[[], Any]) -> Any:
 
 
 def _digest(inputs: object) -> str:
-    return joblib.hash((__version__, inputs), "sha1")
+    return joblib.hash((__version__, STEP_FORMAT, inputs), "sha1")

@@ -9,7 +9,9 @@ from typing import Any
 import pandas as pd
 
 from scar_datasets.outputs import markdown
+from scar_datasets.outputs.claims import Outputs
 from scar_datasets.outputs.files import atomic, write
+from scar_models.outputs import report_files
 
 
 def as_markdown(table: pd.DataFrame, digits: int = 3) -> str:
@@ -38,8 +40,18 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
         table.map(inert).rename(columns=inert).to_csv(scratch, index=False)
 
 
-def write_report(folder: Path, tables: Mapping[str, pd.DataFrame], about: Mapping[str, Any]) -> str:
-    """Write each table as CSV, all as `report.json` and `report.md`, and return the Markdown."""
+def write_report(
+    folder: Path,
+    tables: Mapping[str, pd.DataFrame],
+    about: Mapping[str, Any],
+    *,
+    force: bool = False,
+) -> str:
+    """Write each table as CSV, all as `report.json` and `report.md`, and return the Markdown.
+
+    Raises:
+        OutputError: Without `force`, if one of the files is there and is not an untouched report.
+    """
     records = {
         name: json.loads(table.to_json(orient="records", double_precision=12))
         for name, table in tables.items()
@@ -48,8 +60,9 @@ def write_report(folder: Path, tables: Mapping[str, pd.DataFrame], about: Mappin
         f"## {name.replace('_', ' ').capitalize()}\n\n{as_markdown(table)}"
         for name, table in tables.items()
     )
-    for name, table in tables.items():
-        write_csv(table, folder / f"{name}.csv")
-    write(folder / "report.json", f"{json.dumps({**about, **records}, indent=1)}\n".encode())
-    write(folder / "report.md", f"{text}\n".encode())
+    with Outputs("report", report_files(*tables)).claim(folder, force=force):
+        for name, table in tables.items():
+            write_csv(table, folder / f"{name}.csv")
+        write(folder / "report.json", f"{json.dumps({**about, **records}, indent=1)}\n".encode())
+        write(folder / "report.md", f"{text}\n".encode())
     return text

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from itertools import chain, repeat
 from pathlib import Path
@@ -15,12 +16,11 @@ from torch import nn
 from tqdm import tqdm
 
 from scar_datasets.errors import ScarError
-from scar_datasets.outputs.files import exclusive, remove_partial_files, write
+from scar_datasets.outputs.files import append, write
 from scar_datasets.publish.staging import check_same
 from scar_models import checkpoints
+from scar_models.outputs import LOG_FILE, STATE_FILE, TRAINING
 
-STATE_FILE = "state.safetensors"
-LOG_FILE = "log.jsonl"
 LOG_EVERY = 20
 Validate = Callable[[], dict[str, float]]
 
@@ -79,14 +79,20 @@ def fit(
     settings: Mapping[str, Any],
     export: Callable[[Path], None],
     validate: Validate,
+    force: bool = False,
 ) -> None:
     """Minimise the sum of the losses that `objective(batch, progress)` returns by name.
 
     `folder` gets the model that `export` writes, a log, and the state that a second call with the
-    same `plan` and `settings` resumes from.
+    same `plan` and `settings` resumes from. Only the main process writes there.
     """
-    refusal = ScarError(f"Another process is training in {folder}.")
-    with exclusive(folder / f".lock{accelerator.process_index}", refusal):
+    with ExitStack() as held:
+        if accelerator.is_main_process:
+            held.enter_context(TRAINING.claim(folder, force=force))
+        accelerator.wait_for_everyone()
+        resumes = (folder / STATE_FILE).exists()
+        if (folder / checkpoints.MODEL_FILE).exists() and not resumes and not force:
+            raise ScarError(f"{folder} already holds a model. Choose another folder, or --force.")
         _Run(accelerator, objective, batches, plan, folder, settings).finish(export, validate)
 
 
@@ -108,8 +114,6 @@ class _Run:
         self.optimiser = torch.optim.AdamW(parameters, weight_decay=plan.weight_decay, fused=True)
         if (folder / STATE_FILE).exists():
             self._resume()
-        elif (folder / checkpoints.MODEL_FILE).exists():
-            raise ScarError(f"{folder} already holds a model. Choose another folder.")
 
     def finish(self, export: Callable[[Path], None], validate: Validate) -> None:
         plan, is_main, totals = self.plan, self.accelerator.is_main_process, _Totals()
@@ -161,7 +165,6 @@ class _Run:
 
     def _forget_unsaved_steps(self) -> None:
         """A run that was killed logged steps that will be taken again, the last perhaps in part."""
-        remove_partial_files(self.folder)
         log = self.folder / LOG_FILE
         lines = log.read_bytes().splitlines(keepends=True) if log.exists() else []
         whole = (line for line in lines if line.endswith(b"\n"))
@@ -169,8 +172,7 @@ class _Run:
 
     def _log(self, row: Mapping[str, float]) -> None:
         rounded = {name: round(value, 5) for name, value in row.items()}
-        with (self.folder / LOG_FILE).open("a") as log:
-            print(json.dumps({"step": self.step, **rounded}), file=log)
+        append(self.folder / LOG_FILE, json.dumps({"step": self.step, **rounded}).encode() + b"\n")
 
     def _save(self) -> None:
         tensors = {f"model/{name}": value for name, value in self.objective.state_dict().items()}

@@ -12,6 +12,7 @@ import numpy as np
 from scar_datasets.anatomy.regions import Regions
 from scar_datasets.errors import AtlasError
 from scar_datasets.inputs.checks import check_format_version
+from scar_datasets.outputs.claims import Outputs
 from scar_datasets.outputs.files import atomic, sha256
 from scar_datasets.render.label_map import LabelMap
 
@@ -20,6 +21,7 @@ BUNDLED = Path(__file__).with_name("default.npz")
 NODE_SPACING = 4
 """Distance between the nodes of a velocity field, in template mm."""
 MAX_BYTES = 2**31
+ATLAS_FILES = Outputs("atlas", beside=["-check.png"])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,12 +71,15 @@ class Atlas:
         """From `[N, K]` scores to rough `[N, regions]` volumes in ml."""
         return np.exp(self.log_volumes[0] + scores @ self.log_volumes[1:])
 
-    def save(self, path: Path) -> None:
-        """Write the atlas as one NumPy archive."""
+    def save(self, path: Path, *, force: bool = False) -> None:
+        """Write one NumPy archive. `force` replaces any file but a different atlas."""
         header = {"format": FORMAT_VERSION, "regions": self.regions, "credits": self.credits}
         arrays = {name: getattr(self, name) for name in _ARRAYS} | self.labels._asdict()
-        with atomic(path) as scratch, scratch.open("wb") as file:
-            np.savez_compressed(file, header=json.dumps(header), **arrays)
+        with ATLAS_FILES.claim(path, force=force), atomic(path) as scratch:
+            with scratch.open("wb") as file:
+                np.savez_compressed(file, header=json.dumps(header), **arrays)
+            if path.is_file() and sha256(path) != sha256(scratch):
+                check_not_an_atlas(path)
 
 
 _ARRAYS = [field.name for field in fields(Atlas) if field.type is np.ndarray]
@@ -86,6 +91,18 @@ def load_atlas(source: str | Path = "default") -> Atlas:
     if not path.is_file():
         raise AtlasError(f"There is no atlas at {path}. Use 'default', or run `scar atlas build`.")
     return _read(path, path.stat().st_mtime_ns)
+
+
+def check_not_an_atlas(path: Path) -> None:
+    """Refuse to write another atlas to `path` if it holds one."""
+    try:
+        load_atlas(path)
+    except AtlasError:
+        return
+    raise AtlasError(
+        f"{path} holds another atlas, and datasets that were made with it need it. Not even"
+        " --force replaces it: choose another output, or move it away."
+    )
 
 
 @lru_cache(maxsize=4)

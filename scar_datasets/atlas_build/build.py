@@ -12,6 +12,7 @@ from scar_datasets.anatomy.atlas import Atlas, load_atlas
 from scar_datasets.anatomy.regions import Regions
 from scar_datasets.atlas_build import labels as labelling
 from scar_datasets.atlas_build import variation
+from scar_datasets.atlas_build.destination import claim_atlas
 from scar_datasets.atlas_build.register import Registration, labels_on_template
 from scar_datasets.atlas_build.scans import Scan, find_scans, register_scans
 from scar_datasets.atlas_build.sheet import draw_sheet
@@ -48,16 +49,32 @@ def build_atlas(
     modes: int = 64,
     credits: str = "",
     workers: int | None = None,
+    force: bool = False,
 ) -> Report:
     """Write the atlas `output`, and a check sheet beside it.
 
     Registrations are kept in a folder ending in `.work`, so a build that was stopped resumes.
+    `force` replaces files that no build wrote, but never a different atlas.
     """
-    if output.is_dir():
-        raise AtlasError(f"{output} is a folder; an atlas is one file, such as {output}.npz.")
     base, found = read_template(template), find_scans(scans)
     if len(found) < MIN_SCANS:
         raise AtlasError(f"{scans} holds {len(found)} scans; at least {MIN_SCANS} are needed.")
+    inputs = [template, labels, names, *(p for scan in found for p in (scan.image, scan.labels))]
+    with claim_atlas(output, inputs, [modes, credits], force):
+        return _build(base, found, scans, output, labels, names, modes, credits, workers)
+
+
+def _build(
+    base: Volume,
+    found: list[Scan],
+    scans: Path,
+    output: Path,
+    labels: Path | None,
+    names: Path | None,
+    modes: int,
+    credits: str,
+    workers: int | None,
+) -> Report:
     table = labelling.read_names(names) if names else None
     if labels:
         label_map = read_volume(labels, channels=True)

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
+from scar_datasets.atlas_build.destination import remove_other_registrations
 from scar_datasets.atlas_build.register import Registration, register
 from scar_datasets.errors import AtlasError
 from scar_datasets.inputs.images import Volume, read_volume
@@ -63,6 +64,7 @@ def register_scans(
     ]
     done = run_all(partial(_register_to_file, template), jobs, workers)
     list(tqdm(done, "Registering", len(scans), initial=len(scans) - len(jobs), unit="scan"))
+    remove_other_registrations(cache, paths)
     return [_read_registration(path) for path in paths]
 
 

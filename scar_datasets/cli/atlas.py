@@ -31,6 +31,7 @@ def atlas() -> None:
 )
 @options.workers
 @options.output("The atlas file to write.")
+@options.force
 def build(credits: Path | None, **arguments: Any) -> None:
     """Register scans to a template, and fit a model of how their anatomy varies.
 

@@ -8,6 +8,7 @@ import click
 
 import scar_datasets as scar
 from scar_datasets.cli import options
+from scar_datasets.outputs.claims import Outputs
 from scar_datasets.outputs.files import atomic
 
 
@@ -22,7 +23,7 @@ def list_recipes() -> None:
 
 @click.command()
 @click.argument("source")
-@options.output("The picture to write: .png, .pdf, .svg or .jpg.")
+@options.claimed_output("The picture to write: .png, .pdf, .svg or .jpg.", Outputs("preview"))
 @options.cohort_options("split", "seed", "resolution", "spread", "do")
 def preview(source: str, output: Path, do: dict[str, str] | None, **settings: Any) -> None:
     """Draw the graph of SOURCE, some subjects, and a counterfactual with its difference map.
@@ -36,7 +37,7 @@ def preview(source: str, output: Path, do: dict[str, str] | None, **settings: An
 
 @click.command()
 @click.argument("source")
-@options.output("The CSV file to write, or - for standard output.")
+@options.claimed_output("The CSV file to write, or - for standard output.", Outputs("table"))
 @options.cohort_options("split", "size", "seed", "spread", "do")
 @options.workers
 def table(source: str, output: Path, workers: int | None, **settings: Any) -> None:

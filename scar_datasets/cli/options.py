@@ -1,7 +1,8 @@
 """Options that several commands share."""
 
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from scar_datasets.outputs.claims import Outputs
 Decorator = Callable[[Any], Any]
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+_IMAGE_CELL = re.compile(r"""(?<![^,;\t\n"])[^,;\t\n"]+\.(?:png|npy|nii\.gz)""")
 
 
 def _interventions(_context: Any, _option: Any, items: tuple[str, ...]) -> dict[str, str] | None:
@@ -110,7 +112,16 @@ def input_files() -> list[Path]:
             is_source = isinstance(value, str) and isinstance(parameter, click.Argument)
             if is_source or isinstance(value, Path) or (isinstance(value, str) and "." in value):
                 found += [str(value), str(value).rpartition(":")[0]]  # FILE.py:FUNCTION
-    return [Path(name) for name in map(os.path.expanduser, found) if os.path.isfile(name)]  # noqa: PTH113
+    files = [Path(name) for name in map(os.path.expanduser, found) if os.path.isfile(name)]  # noqa: PTH113
+    return [*files, *(image for path in files for image in _images_listed_in(path))]
+
+
+def _images_listed_in(table: Path) -> Iterator[Path]:
+    """Wherever the paths in a table may lead: from its own folder, or from the current one."""
+    if table.suffix.lower() in (".csv", ".tsv"):
+        for cell in _IMAGE_CELL.findall(table.read_text("utf-8-sig", errors="ignore")):
+            beside = table.parent / cell.strip()
+            yield beside if os.path.isfile(beside) else Path(cell.strip())  # noqa: PTH113
 
 
 workers = click.option(

@@ -38,6 +38,8 @@ class Outputs:
     """Names the record. One command does not replace the files of another."""
     names: Sequence[str] | None = None
     """Glob patterns in the output folder. With None, the output is one file and not a folder."""
+    beside: Sequence[str] = ()
+    """The endings of other files that go with the one file, and have its stem."""
     resumed: Sequence[str] = ()
     """Patterns of the files that a rerun reads and goes on from, so that they are never stale."""
     siblings: Sequence[str] = ()
@@ -68,7 +70,8 @@ class Outputs:
         """
         folder, outputs = self._in_folder(output)
         outer = files.watcher.get()
-        if isinstance(outer, Claim) and outer.name(Path(output) / "any") is not None:
+        inside = Path(output) if self.names is None else folder / "any"
+        if isinstance(outer, Claim) and outer.name(inside):
             outer.inputs |= _identities(inputs)
             outer.force |= force
             outer.begin(folder, outputs)
@@ -96,7 +99,8 @@ class Outputs:
         if self.names is not None:
             return output, self
         command = f"{self.command}-{output.name}"
-        return output.parent, replace(self, command=command, names=[glob.escape(output.name)])
+        names = [output.name, *(output.stem + ending for ending in self.beside)]
+        return output.parent, replace(self, command=command, names=[*map(glob.escape, names)])
 
 
 class Claim:
@@ -151,8 +155,9 @@ class Claim:
             resumed = _matches(path.relative_to(folder).as_posix(), outputs.resumed)
             if objection and resumed and not _identities([path]) & self.inputs:
                 path.unlink()  # It was forced, and must not be read as an earlier step.
-            elif name and not objection and not self.record.knows(name):
+            elif name and not objection and (resumed or not self.record.knows(name)):
                 self.record.add(name, files.sha256(path))
+                self.written += [name] * resumed
         for pattern in outputs.names or ():
             files.remove_partial_copies(folder, pattern)
 
@@ -183,7 +188,7 @@ class Claim:
         for name in [name for name in self.record.digests if name not in current]:
             path = self.folder / name
             if self.record.is_untouched(name):
-                if _matches(name, self.outputs.resumed) or _identity(path) in needed:
+                if _identity(path) in needed:
                     self.take_over([name])
                 elif not any(record.is_untouched(name) for record in self._siblings):
                     path.unlink()

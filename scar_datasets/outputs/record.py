@@ -27,6 +27,7 @@ class Record:
                 parts = PureWindowsPath(name)
                 if not parts.anchor and ".." not in parts.parts:
                     self.digests[name].append(digest)
+        self._by_case = {name.casefold(): name for name in self.digests}
 
     def add(self, name: str, digest: str) -> None:
         """Note a file's next content. An empty digest says only that writing has begun."""
@@ -43,12 +44,11 @@ class Record:
         path = self.folder / name
         if path.is_symlink() or not path.is_file():
             return False
-        known = self.digests.get(name) or [
-            digest  # macOS and Windows open one file under names that differ in case.
-            for other, digests in self.digests.items()
-            if other.casefold() == name.casefold() and _same_file(self.folder / other, path)
-            for digest in digests
-        ]
+        # macOS and Windows open one file under names that differ in case.
+        other = self._by_case.get(name.casefold(), name)
+        if name not in self.digests and _same_file(self.folder / other, path):
+            name = other
+        known = self.digests.get(name, [])
         return any(known) and sha256(path) in known
 
     def rewrite(self, names: set[str]) -> None:

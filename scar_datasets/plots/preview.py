@@ -9,16 +9,25 @@ from matplotlib.figure import Figure
 
 from scar_datasets.cohort import Cohort, Do
 from scar_datasets.errors import ScarError
+from scar_datasets.outputs.claims import Outputs
 from scar_datasets.plots.graph import draw_graph
 from scar_datasets.plots.slices import check_format, save, show, show_difference, show_labels
 from scar_datasets.sample import Sample
 
 SUBJECTS = 4
+DPI = 90
+PICTURE = Outputs("preview")
 
 
-def draw_preview(cohort: Cohort, path: Path, do: Do | None = None) -> None:
-    """Without `do`, the counterfactual moves the first cause that changes the image."""
+def draw_preview(cohort: Cohort, path: Path, do: Do | None = None, *, force: bool = False) -> None:
+    """Write the picture. Without `force`, it replaces no file but an untouched earlier preview."""
     check_format(path)
+    with PICTURE.claim(path, force=force):
+        save(preview_figure(cohort, do), path, DPI)
+
+
+def preview_figure(cohort: Cohort, do: Do | None = None) -> Figure:
+    """Without `do`, the counterfactual moves the first cause that changes the image."""
     samples = [cohort[index] for index in range(min(SUBJECTS, len(cohort)))]
     factual = samples[0]
     if do:
@@ -51,7 +60,7 @@ def draw_preview(cohort: Cohort, path: Path, do: Do | None = None) -> None:
     show(bottom[2], other["image"][channel, :, :, level], f"do({setting})")
     show_difference(bottom[3], difference[channel, :, :, level], limit, digits=2)
     bottom[3].contour(factual["labels"][0, :, :, level].T > 0, [0.5], colors="0.6", linewidths=0.5)
-    save(figure, path, dpi=90)
+    return figure
 
 
 def _level(sample: Sample) -> int:

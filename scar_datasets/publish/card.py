@@ -10,7 +10,8 @@ from huggingface_hub import DatasetCard, DatasetCardData
 from scar_datasets.cohort import Cohort
 from scar_datasets.outputs import markdown
 from scar_datasets.outputs.files import write
-from scar_datasets.plots.preview import draw_preview
+from scar_datasets.plots.preview import DPI, preview_figure
+from scar_datasets.plots.slices import save
 from scar_datasets.publish.card_edits import configs, folder_lines
 from scar_datasets.simulate.accuracy import counted_volumes
 from scar_datasets.simulate.recipe import Recipe
@@ -27,7 +28,7 @@ _SIZE_LIMITS = [10**power for power in range(3, 8)]
 
 def write_card(folder: Path, manifest: Manifest, cohort: Cohort) -> list[Path]:
     """Write the card, its picture, and the atlas's terms."""
-    draw_preview(cohort, folder / PREVIEW)
+    save(preview_figure(cohort), folder / PREVIEW, DPI)
     write(folder / CARD, render_card(manifest, cohort).encode())
     # The Hub wants a LICENSE file from a card whose licence is `other`.
     notices = [NOTICE] if cohort.recipe.atlas_source == "default" else [NOTICE, LICENSE]

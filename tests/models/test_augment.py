@@ -225,7 +225,6 @@ def test_the_commands_on_a_users_own_data(folder, cli, tmp_path, monkeypatch):
     cli("augment train", data, f"-o model --graph {folder}/graph.txt --side 16 --steps 150")
     generate = f"augment generate {data} -o new --model model --balance kind,side"
     cli(generate)
-    assert "not empty" in cli(generate, ok=False)
     balanced = read_image_csv("new/balanced.csv", shape=16)
     assert pd.crosstab(balanced.values[:, 0], balanced.values[:, 3]).nunique().tolist() == [1, 1]
     cli("augment evaluate", data, "-o read --model model --steps 100")

@@ -8,21 +8,28 @@ import pandas as pd
 from matplotlib.figure import Figure
 from PIL import Image
 
+from scar_datasets.outputs.files import atomic
 from scar_datasets.plots.slices import save, show, show_difference
 from scar_loaders.image_table import ImageTable
+from scar_models.outputs import SYNTHETIC_IMAGES
 from scar_models.reports import write_csv
 
 SHEET_COLUMNS = 6
 
 
-def export(real: ImageTable, synthetic: ImageTable, target: str, folder: Path) -> None:
+def export(
+    real: ImageTable, synthetic: ImageTable, target: str, folder: Path, *, force: bool = False
+) -> None:
     """Write `real.csv`, `synthetic.csv` and `balanced.csv`, which can be trained on again."""
-    frames = {"real": _write_rows(real, folder / "real")}
-    frames["synthetic"] = _write_rows(synthetic, folder / "synthetic")
-    frames["balanced"] = pd.concat(frames.values())
-    draw_sheet(real, synthetic, target, folder / "sheet.png")
-    for kind, frame in frames.items():
-        write_csv(frame, folder / f"{kind}.csv")
+    with SYNTHETIC_IMAGES.claim(folder, force=force):
+        for kind in ("real", "synthetic", "balanced"):  # No old table may describe the new images.
+            (folder / f"{kind}.csv").unlink(missing_ok=True)
+        frames = {"real": _write_rows(real, folder / "real")}
+        frames["synthetic"] = _write_rows(synthetic, folder / "synthetic")
+        frames["balanced"] = pd.concat(frames.values())
+        draw_sheet(real, synthetic, target, folder / "sheet.png")
+        for kind, frame in frames.items():
+            write_csv(frame, folder / f"{kind}.csv")
 
 
 def draw_sheet(real: ImageTable, synthetic: ImageTable, target: str, path: Path) -> None:
@@ -43,7 +50,6 @@ def draw_sheet(real: ImageTable, synthetic: ImageTable, target: str, path: Path)
 
 def _write_rows(table: ImageTable, folder: Path) -> pd.DataFrame:
     """Write the images, and return their paths from the folder above, with their variables."""
-    folder.mkdir(parents=True, exist_ok=True)
     images = (image.numpy() for some, _ in table.chunks() for image in some)
     paths = (_write_image(image, folder / f"{n:06d}") for n, image in enumerate(images))
     frame = pd.DataFrame({"image": [f"{folder.name}/{path.name}" for path in paths]})
@@ -55,10 +61,13 @@ def _write_rows(table: ImageTable, folder: Path) -> pd.DataFrame:
 def _write_image(image: np.ndarray, stem: Path) -> Path:
     """One 2D channel is a PNG, one 3D channel a NIfTI, and more channels are .npy."""
     path = stem.with_suffix(".npy" if len(image) > 1 else ".png" if image.ndim == 3 else ".nii.gz")
-    if path.suffix == ".npy":
-        np.save(path, image)
-    elif path.suffix == ".png":
-        Image.fromarray(np.rint(image[0].T[::-1].clip(0, 1) * 255).astype(np.uint8)).save(path)
-    else:
-        nib.save(nib.Nifti1Image(image[0], np.eye(4)), path)
+    with atomic(path) as scratch:
+        if path.suffix == ".npy":
+            np.save(scratch, image)
+        elif path.suffix == ".png":
+            Image.fromarray(np.rint(image[0].T[::-1].clip(0, 1) * 255).astype(np.uint8)).save(
+                scratch
+            )
+        else:
+            nib.save(nib.Nifti1Image(image[0], np.eye(4)), scratch)
     return path

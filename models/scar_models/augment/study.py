@@ -14,8 +14,7 @@ import torch
 from torch.nn import functional
 from tqdm import tqdm
 
-from scar_datasets.errors import ScarError
-from scar_datasets.outputs.files import exclusive, write
+from scar_datasets.outputs.files import write
 from scar_datasets.publish.staging import check_same
 from scar_loaders.image_table import ImageTable
 from scar_models.augment import measures
@@ -27,6 +26,7 @@ from scar_models.augment.study_data import StudyData
 from scar_models.augment.study_report import write_study_report
 from scar_models.augment.train import LEARNING_RATE, train
 from scar_models.memory import remembered
+from scar_models.outputs import STUDY, STUDY_FILE, is_study
 from scar_models.training import Plan, best_device
 
 _GRID = ("biases", "labels", "seeds", "conditionings", "modes")
@@ -40,6 +40,7 @@ def run_study(
     embedding: measures.Embedding | None = None,
     parallel: bool = False,
     progress: bool = False,
+    force: bool = False,
 ) -> pd.DataFrame:
     """Run or resume a study in `folder`, write its report, and return one row for each classifier.
 
@@ -56,11 +57,11 @@ def run_study(
     def embed(images: torch.Tensor) -> Any:
         return embedding(images) if embedding else encoder().features(images.to(best_device()))
 
-    with exclusive(folder / ".lock", ScarError(f"Another process runs a study in {folder}.")):
-        if (folder / "study.json").exists():
+    with STUDY.claim(folder, force=force):
+        if is_study(folder / STUDY_FILE):
             fixed = {name: value for name, value in settings.items() if name not in _GRID}
-            check_same(folder, json.loads((folder / "study.json").read_bytes()), fixed)
-        write(folder / "study.json", json.dumps(settings, indent=1).encode())
+            check_same(folder, json.loads((folder / STUDY_FILE).read_bytes()), fixed)
+        write(folder / STUDY_FILE, json.dumps(settings, indent=1).encode())
         data = StudyData(study, folder / "data", parallel=parallel, progress=progress)
         grid = list(product(study.seeds, study.biases, study.labels))
         cells = (
@@ -68,7 +69,7 @@ def run_study(
             for key in tqdm(grid, "Study", unit="setting", disable=not progress)
         )
         results = pd.DataFrame(row for cell in cells for row in cell.results())
-    write_study_report(results, folder, settings)
+        write_study_report(results, folder, settings)
     return results
 
 

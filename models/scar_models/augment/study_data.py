@@ -61,6 +61,8 @@ class StudyData:
                 "edges": table.edges,
             }
 
+        if not images.exists():
+            images.with_suffix(".json").unlink(missing_ok=True)
         kept = remembered(images.with_suffix(".json"), save)
         return ImageTable(
             np.load(images, "c"),

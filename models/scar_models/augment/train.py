@@ -12,6 +12,7 @@ from scar_loaders.image_table import ImageTable, TableBatches
 from scar_models import training
 from scar_models.augment.generator import Generator
 from scar_models.augment.objective import Objective
+from scar_models.outputs import TRAINING
 
 LEARNING_RATE = 3e-3
 
@@ -24,8 +25,10 @@ def train(
     *,
     batch_size: int = 32,
     view: Mapping[str, Any] | None = None,
+    force: bool = False,
 ) -> Generator:
     """Train with the table's graph, or resume the run in `folder`. The model keeps `view`."""
+    TRAINING.check(folder, force=force)
     labelled = ~np.isnan(table.values)
     if (labelled.sum(axis=0) < 2).any():
         rarest = table.columns[labelled.sum(axis=0).argmin()]
@@ -70,5 +73,6 @@ def train(
         settings=settings,
         export=model.save,
         validate=validate,
+        force=force,
     )
     return model.eval()

@@ -14,17 +14,21 @@ from scar_models.causalx.figures import draw_explanations
 from scar_models.causalx.inference import explain, predict
 from scar_models.causalx.interventions import parse_intervention
 from scar_models.causalx.network import CausalXNet
+from scar_models.outputs import EXPLANATION, SEGMENTATION
 
 
-def write_segmentation(model: CausalXNet, case: Case, folder: Path, enhancing_label: int) -> str:
+def write_segmentation(
+    model: CausalXNet, case: Case, folder: Path, enhancing_label: int, *, force: bool = False
+) -> str:
     """Write labels, uncertainty and a summary, and return the volumes as a line of text."""
-    prediction = predict(model, case["image"])
-    labels = prediction.labels
-    case.save(np.array([0, 1, 2, enhancing_label], np.uint8)[labels], folder / "labels.nii.gz")
-    case.save(prediction.uncertainty, folder / "uncertainty.nii.gz")
-    ml = {name: np.count_nonzero(labels == n) / 1000 for n, name in enumerate(CLASS_NAMES) if n}
-    summary = {"case": case.name, "missing": case.missing, "ml": ml}
-    write(folder / "summary.json", json.dumps(summary, indent=1).encode())
+    with SEGMENTATION.claim(folder, force=force):
+        prediction = predict(model, case["image"])
+        labels = prediction.labels
+        case.save(np.array([0, 1, 2, enhancing_label], np.uint8)[labels], folder / "labels.nii.gz")
+        case.save(prediction.uncertainty, folder / "uncertainty.nii.gz")
+        ml = {name: np.count_nonzero(labels == n) / 1000 for n, name in enumerate(CLASS_NAMES) if n}
+        summary = {"case": case.name, "missing": case.missing, "ml": ml}
+        write(folder / "summary.json", json.dumps(summary, indent=1).encode())
     return ", ".join(f"{name} {value:.1f} ml" for name, value in ml.items())
 
 
@@ -35,19 +39,22 @@ def write_explanations(
     asked: Sequence[str],
     roi: Path | None,
     keep_noise: bool,
+    *,
+    force: bool = False,
 ) -> str:
     """Write each intervention's mask and effect maps, and a picture, and say where that is."""
     region = torch.from_numpy(case.read_mask(roi))[None, None] if roi else None
     usual = [f"{name}=0" for name in ("t1ce", "flair", "t1") if name not in case.missing]
     texts = [text.replace(" ", "").lower() for text in asked or usual or ["t2=0"]]
     interventions = {text: parse_intervention(text, region) for text in texts}
-    factual, explanations = explain(model, case["image"], interventions, keep_noise=keep_noise)
-    case.save(factual.labels, folder / "labels.nii.gz")
-    for name, (other, effect) in explanations.items():
-        part = folder / name.replace("+=", "_plus_").replace("=", "_to_")
-        case.save(other.labels, part / "labels.nii.gz")
-        for label in (1, 2, 3):
-            case.save(effect[label], part / f"effect_{CLASS_NAMES[label]}.nii.gz")
-    picture = folder / "explanation.png"
-    draw_explanations(case["image"], factual, explanations, interventions, picture)
+    with EXPLANATION.claim(folder, inputs=[roi] if roi else [], force=force):
+        factual, explanations = explain(model, case["image"], interventions, keep_noise=keep_noise)
+        case.save(factual.labels, folder / "labels.nii.gz")
+        for name, (other, effect) in explanations.items():
+            part = folder / name.replace("+=", "_plus_").replace("=", "_to_")
+            case.save(other.labels, part / "labels.nii.gz")
+            for label in (1, 2, 3):
+                case.save(effect[label], part / f"effect_{CLASS_NAMES[label]}.nii.gz")
+        picture = folder / "explanation.png"
+        draw_explanations(case["image"], factual, explanations, interventions, picture)
     return f"see {picture}"

@@ -14,6 +14,7 @@ from scar_models.causalx.cases import open_cases
 from scar_models.causalx.inputs import Augment, NormalisedPatches
 from scar_models.causalx.losses import Objective, regions, true_regions
 from scar_models.causalx.network import Architecture, CausalXNet
+from scar_models.outputs import TRAINING
 
 VALIDATION_SUBJECTS = 8
 PATCHES_PER_SUBJECT = 4
@@ -30,6 +31,7 @@ def train(
     workers: int = 1,
     recompute: bool = False,
     n4: bool = False,
+    force: bool = False,
 ) -> CausalXNet:
     """Train, or resume the run in `folder`. A recipe gives new subjects at every step.
 
@@ -37,7 +39,9 @@ def train(
         initial: A model of the same layers to fine-tune.
         subjects: Subjects in a batch, on each process. Each gives four patches.
         recompute: Use gradient checkpointing.
+        force: Replace files in `folder` that no run wrote, or that were edited.
     """
+    TRAINING.check(folder, force=force)
     accelerator = training.start(plan)
     cpu_bf16 = accelerator.mixed_precision == "bf16" and accelerator.device.type == "cpu"
     if cpu_bf16 and architecture.patch <= 16 * architecture.stem:
@@ -87,5 +91,6 @@ def train(
         settings=settings,
         export=model.save,
         validate=validate,
+        force=force,
     )
     return model.eval()

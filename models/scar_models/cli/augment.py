@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from scar_datasets.cli import options
+from scar_models import outputs
 from scar_models.cli import import_function, training_options
 
 _MODEL = click.option(
@@ -29,6 +30,7 @@ def augment() -> None:
 @augment.command()
 @click.argument("source", default="scar/dementia")
 @options.output("The folder for the model, its log and its state.", folder=True)
+@options.force
 @click.option(
     "--conditioning",
     type=click.Choice(["causal", "undirected", "deterministic"]),
@@ -72,6 +74,7 @@ def train(
     slices: str | None,
     batch_size: int,
     plan: Any,
+    force: bool,
     **view: Any,
 ) -> None:
     """Train a generator on the train split of SOURCE. Run it again to resume."""
@@ -79,18 +82,19 @@ def train(
     from scar_models.augment.sources import Source
     from scar_models.augment.train import train
 
+    outputs.TRAINING.check(output, inputs=options.input_files(), force=force)
     data = Source(source, graph=str(graph) if graph else None, **view)
     if slices:
         data = replace(data, slices=() if slices.lower() == "none" else parse_planes(slices))
     if not data.is_simulated and not graph and conditioning != "deterministic":
         raise click.UsageError(f"The {conditioning} conditioning of a CSV needs --graph.")
     table = data.read("train", size, parallel=True, progress=True)
-    train(table, output, plan, conditioning, batch_size=batch_size, view=data.view)
+    train(table, output, plan, conditioning, batch_size=batch_size, view=data.view, force=force)
 
 
 @augment.command()
 @click.argument("source", default="scar/dementia")
-@options.output("The folder for images, tables and the sheet.", folder=True)
+@options.claimed_output("The folder for images, tables and the sheet.", outputs.SYNTHETIC_IMAGES)
 @click.option(
     "--balance",
     required=True,
@@ -121,23 +125,19 @@ def generate(
     """Write one synthetic image for each labelled one in the train split, at the inverse bias."""
     from scar_models.augment.export import export
     from scar_models.augment.rebalance import labelled, rebalance
-    from scar_models.memory import STEPS, resumable
 
     if len(balance or ()) != 2:
         raise click.BadParameter("--balance takes two variables, as in disease,sex.")
-    if any(output.glob("*")) and not (output / STEPS).exists():
-        raise click.UsageError(f"{output} is not empty. Choose another folder.")
     (target, attribute), (generator, read) = balance, _open(model, source, patient)
     real = labelled(read("train", size), target, attribute)
     synthetic = rebalance(generator, real, target, attribute, mode, seed)
-    with resumable(output):
-        export(real, synthetic, target, output)
+    export(real, synthetic, target, output)
     click.echo(f"Wrote {len(real)} synthetic images. Look at {output / 'sheet.png'}.")
 
 
 @augment.command()
 @click.argument("source", default="scar/dementia")
-@options.output("The folder for the table.", folder=True)
+@options.claimed_output("The folder for the table.", outputs.GENERATOR_EVALUATION)
 @_MODEL
 @_PATIENT
 @_SIZE
@@ -165,7 +165,7 @@ def evaluate(
 
 @augment.command()
 @click.argument("config", default="dementia")
-@options.output("The folder for runs, tables and plots.", folder=True)
+@options.claimed_output("The folder for runs, tables and plots.", outputs.STUDY)
 @click.option("--quick", is_flag=True, help="One seed, on less data.")
 @click.option(
     "--embedding", metavar="FILE.py:FUNCTION", help="Your own function from images to vectors."

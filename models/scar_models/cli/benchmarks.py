@@ -7,6 +7,7 @@ import click
 
 import scar_datasets as scar
 from scar_datasets.cli import options
+from scar_models import outputs
 from scar_models.cli import import_function
 
 _PRIOR = click.option(
@@ -26,7 +27,7 @@ _THRESHOLD = click.option(
 
 @click.command()
 @click.argument("source")
-@options.output("The folder for tables and figures.", folder=True)
+@options.claimed_output("The folder for tables and figures.", outputs.AUDIT)
 @options.cohort_options()
 @options.workers
 def audit(source: str, output: Path, workers: int | None, **settings: Any) -> None:
@@ -39,7 +40,7 @@ def audit(source: str, output: Path, workers: int | None, **settings: Any) -> No
 
 @click.command()
 @click.argument("source")
-@options.output("The folder for tables and figures.", folder=True)
+@options.claimed_output("The folder for tables and figures.", outputs.DISCOVERY)
 @options.cohort_options("split", "size", "seed", "spread", "do")
 @click.option(
     "--methods",
@@ -116,7 +117,7 @@ def score() -> None:
 
 @score.command()
 @click.argument("source")
-@options.output("The folder for the scores.", folder=True)
+@options.claimed_output("The folder for the scores.", outputs.IMAGE_SCORES)
 @options.interventions("--do", "The intervention.", required=True)
 @click.option(
     "--predictions",
@@ -157,7 +158,7 @@ def images(
 
 @score.command()
 @click.argument("source")
-@options.output("The folder for the scores.", folder=True)
+@options.claimed_output("The folder for the scores.", outputs.SCORES)
 @options.interventions("--do", "The treatment.", required=True)
 @options.interventions("--control", "What it is compared with.  [default: the facts]")
 @click.option(

@@ -1,5 +1,6 @@
 """The commands of CausalX-Net."""
 
+import glob
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
@@ -9,6 +10,8 @@ from typing import Any
 import click
 
 from scar_datasets.cli import options
+from scar_datasets.outputs.claims import Outputs
+from scar_models import outputs
 from scar_models.cli import training_options
 
 _EXISTING = click.Path(exists=True, path_type=Path)
@@ -26,6 +29,7 @@ def causalx() -> None:
 @causalx.command()
 @click.argument("source", default="scar/tumor")
 @options.output("The folder for the model, its log and its state.", folder=True)
+@options.force
 @click.option("--preset", type=click.Choice(["small", "paper"]), default="small", show_default=True)
 @click.option("--no-scm", is_flag=True, help="Train the backbone alone.")
 @click.option("--init", help="Fine-tune this checkpoint; `shipped` is the one in the package.")
@@ -59,6 +63,7 @@ def train(
     init: str | None,
     patch: int | None,
     plan: Any,
+    force: bool,
     **settings: Any,
 ) -> None:
     """Train on a tumor recipe, a stored dataset or BraTS cases. Run it again to resume."""
@@ -67,15 +72,18 @@ def train(
 
     if patch and patch % 16:
         raise click.BadParameter("--patch must be a multiple of 16.")
+    inputs = [Path(init), Path(init, outputs.MODEL_FILE)] if init else []
+    outputs.TRAINING.check(output, inputs=[*inputs, *options.input_files()], force=force)
     initial = CausalXNet.load(None if init == "shipped" else Path(init)) if init else None
     architecture = initial.architecture if initial else replace(PRESETS[preset], scm=not no_scm)
     architecture = replace(architecture, patch=patch or architecture.patch)
-    train(source, output, plan, architecture, initial=initial, **settings)
+    train(source, output, plan, architecture, initial=initial, force=force, **settings)
 
 
 @causalx.command()
 @click.argument("case", type=_EXISTING)
 @options.output("The folder for the results.", folder=True)
+@options.force
 @_MODEL
 @_N4
 @click.option(
@@ -85,7 +93,7 @@ def train(
     show_default=True,
     help="4 is the code up to BraTS 2021.",
 )
-def segment(case: Path, output: Path, model: Path | None, n4: bool, enhancing_label: int) -> None:
+def segment(enhancing_label: int, **shared: Any) -> None:
     """Write labels and uncertainty for CASE, on its own grid.
 
     CASE is a folder of skull-stripped, co-registered images with BraTS names, a folder of such
@@ -93,12 +101,13 @@ def segment(case: Path, output: Path, model: Path | None, n4: bool, enhancing_la
     """
     from scar_models.causalx.results import write_segmentation
 
-    _for_each_case(write_segmentation, case, output, model, n4, enhancing_label)
+    _for_each_case(write_segmentation, outputs.SEGMENTATION, enhancing_label, **shared)
 
 
 @causalx.command()
 @click.argument("case", type=_EXISTING)
 @options.output("The folder for the results.", folder=True)
+@options.force
 @click.option(
     "--do",
     "asked",
@@ -118,24 +127,16 @@ def segment(case: Path, output: Path, model: Path | None, n4: bool, enhancing_la
 )
 @_MODEL
 @_N4
-def explain(
-    case: Path,
-    output: Path,
-    asked: tuple[str, ...],
-    roi: Path | None,
-    keep_noise: bool,
-    model: Path | None,
-    n4: bool,
-) -> None:
+def explain(asked: tuple[str, ...], roi: Path | None, keep_noise: bool, **shared: Any) -> None:
     """Write each intervention's counterfactual mask and effect maps for CASE, and a picture."""
     from scar_models.causalx.results import write_explanations
 
-    _for_each_case(write_explanations, case, output, model, n4, asked, roi, keep_noise)
+    _for_each_case(write_explanations, outputs.EXPLANATION, asked, roi, keep_noise, **shared)
 
 
 @causalx.command()
 @click.argument("source", default="scar/tumor")
-@options.output("The folder for the tables.", folder=True)
+@options.claimed_output("The folder for the tables.", outputs.CAUSALX_EVALUATION)
 @_MODEL
 @click.option("--baseline", type=_EXISTING, help="Another model, for paired comparisons.")
 @click.option("--size", type=click.IntRange(1), help="The number of cases.  [default: all]")
@@ -181,7 +182,14 @@ def _load(path: Path | None) -> Any:
 
 
 def _for_each_case(
-    write: Callable[..., str], path: Path, output: Path, model: Path | None, n4: bool, *more: Any
+    write: Callable[..., str],
+    of_a_case: Outputs,
+    *more: Any,
+    case: Path,
+    output: Path,
+    model: Path | None,
+    n4: bool,
+    force: bool,
 ) -> None:
     """Call `write(network, case, folder, *more)` for each case that an earlier run left undone."""
     from scar_datasets.outputs.files import sha256
@@ -189,9 +197,9 @@ def _for_each_case(
     from scar_loaders.brats_files import CaseFiles, find_cases
     from scar_models.memory import resumable
 
-    network, found = _load(model), [files.without_labels() for files in find_cases(path)]
+    network, found = _load(model), [files.without_labels() for files in find_cases(case)]
     if len({files.name for files in found}) < len(found):
-        raise click.UsageError(f"Two cases under {path} have the same name.")
+        raise click.UsageError(f"Two cases under {case} have the same name.")
 
     def run(files: CaseFiles) -> str:
         case = Case(files, n4=n4)
@@ -202,7 +210,13 @@ def _for_each_case(
     def contents(values: Iterable[Any]) -> list[Any]:
         return [sha256(value) if isinstance(value, Path) else value for value in values]
 
-    with resumable(output, (write.__name__, network.digest, n4, contents(more), found)) as memory:
+    folders = [f"{glob.escape(files.name)}/" for files in found] if len(found) > 1 else [""]
+    names = [folder + name for folder in folders for name in of_a_case.names or ()]
+    read = [*options.input_files(), *(path for files in found for path in files.parts.values())]
+    with (
+        replace(of_a_case, names=names).claim(output, inputs=read, force=force),
+        resumable(output, (write.__name__, network.digest, n4, contents(more), found)) as memory,
+    ):
         for files in found:
             inputs = files.name, contents(files.parts.values())
             click.echo(f"{files.name}: {memory.recall(inputs, partial(run, files))}")

@@ -28,6 +28,7 @@ from scar_models.discovery.metrics import (
 )
 from scar_models.discovery.truth import Edge, Truth
 from scar_models.memory import NO_MEMORY, Memory
+from scar_models.outputs import DISCOVERY
 from scar_models.reports import write_csv, write_report
 
 SCALES = ("standardised", "raw")
@@ -42,8 +43,12 @@ class Result:
     truth: Truth
     about: dict[str, Any]
 
-    def write(self, folder: Path, cohort: Cohort) -> str:
+    def write(self, folder: Path, cohort: Cohort, *, force: bool = False) -> str:
         """Write the tables, the matrices and the figures, and return the scores as Markdown."""
+        with DISCOVERY.claim(folder, force=force):
+            return self._write(folder, cohort)
+
+    def _write(self, folder: Path, cohort: Cohort) -> str:
         from scar_models.discovery.figures import draw_brains, draw_matrices
 
         graphs: dict[str, np.ndarray] = {}

@@ -14,6 +14,7 @@ from scar_datasets.errors import StoreError, require_extra
 from scar_datasets.plots.slices import save, show, show_difference
 from scar_datasets.simulate.accuracy import counted_volumes
 from scar_datasets.simulate.parallel import map_in_order
+from scar_models.outputs import AUDIT
 from scar_models.reports import write_csv, write_report
 
 MAX_MODELS = 6
@@ -99,8 +100,12 @@ class Audit:
         first = {name: values[: len(regions)] for name, values in columns.items()}
         return pd.DataFrame({"cause": cause, "target": target, "region": regions, **first})
 
-    def write(self, folder: Path) -> str:
+    def write(self, folder: Path, *, force: bool = False) -> str:
         """Write the tables and figures, and return Table I as Markdown."""
+        with AUDIT.claim(folder, force=force):
+            return self._write(folder)
+
+    def _write(self, folder: Path) -> str:
         edges = self.edges if len(self.variables) >= MIN_SUBJECTS else []
         write_csv(self.counted.rename_axis("id").reset_index(), folder / "counted.csv")
         if edges:
