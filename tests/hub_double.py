@@ -5,9 +5,16 @@ import hashlib
 import json
 import re
 import threading
+from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import PurePosixPath
 from urllib.parse import parse_qs, unquote, urlsplit
+
+from huggingface_hub import constants
+
+WINDOW = 300
+"""The seconds after which a rate limit starts afresh."""
+COMMIT_FILES = 100
 
 
 class Hub(ThreadingHTTPServer):
@@ -18,7 +25,27 @@ class Hub(ThreadingHTTPServer):
         self.served, self.uploads = [], []
         self.fault = lambda method, path: None
         """Returns a status to answer with, `drop` to hang up, or None to go on."""
-        threading.Thread(target=self.serve_forever, daemon=True).start()
+        self.quota, self.used = 5000, Counter()
+        """The requests allowed in a window, and those made, for the API and for files apart."""
+        self.now, self.waits, self.lock = 0, [], threading.Lock()
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    def sleep(self, seconds):
+        """Stands in for `time.sleep`: it moves the clock of the rate limits, and returns."""
+        self.waits.append(seconds)
+        self.now += seconds
+
+    def count_request(self, path):
+        """Return whether a request is within its limit, and the headers that say so."""
+        kind = "resolvers" if "/resolve/" in path else "api"
+        window, elapsed = divmod(int(self.now), WINDOW)
+        with self.lock:
+            self.used[kind, window] += 1
+            left = self.quota - self.used[kind, window]
+        return left >= 0, {
+            "RateLimit": f'"{kind}";r={max(left, 0)};t={WINDOW - elapsed}',
+            "RateLimit-Policy": f'"fixed window";"{kind}";q={self.quota};w={WINDOW}',
+        }
 
     def files(self, repo):
         return next(reversed(self.repos[repo]["commits"].values()))
@@ -40,7 +67,7 @@ class Handler(BaseHTTPRequestHandler):
     def reply(self, content=b"", status=200, headers=None):
         body = content if isinstance(content, bytes) else json.dumps(content).encode()
         self.send_response(status)
-        for name, value in {"Content-Length": len(body), **(headers or {})}.items():
+        for name, value in {"Content-Length": len(body), **self.limits, **(headers or {})}.items():
             self.send_header(name, value)
         self.end_headers()
         if self.command != "HEAD":
@@ -53,9 +80,12 @@ class Handler(BaseHTTPRequestHandler):
     def handle_any(self):
         hub, path = self.server, unquote(urlsplit(self.path).path)
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        allowed, self.limits = (True, {}) if "/blobs/" in path else hub.count_request(path)
+        if not allowed:
+            return self.reply({"error": "rate limit"}, 429)
         if fault := hub.fault(self.command, path):
             self.close_connection = True
-            closing = {"Retry-After": "0", "Connection": "close"}
+            closing = {"Connection": "close"}
             return None if fault == "drop" else self.reply({"error": "busy"}, fault, closing)
         if path == "/api/validate-yaml":
             return self.reply({})
@@ -78,7 +108,11 @@ class Handler(BaseHTTPRequestHandler):
         if not route or route[1] not in hub.repos:
             return self.missing("RepoNotFound")
         name, action, revision, rest = route.groups()
+        if action == "resolve" and hub.repos[name].get("gated") and rest != "README.md":
+            return self.reply({"error": "restricted"}, 403, {"X-Error-Code": "GatedRepo"})
         commits = hub.repos[name]["commits"]
+        if action == "revision" and revision not in (*commits, "main"):
+            return self.missing("RevisionNotFound")
         sha = revision if revision in commits else next(reversed(commits))
         answer = getattr(self, f"on_{(action or 'revision').replace('-', '_')}")
         return answer(name, sha, commits[sha], rest, body)
@@ -98,7 +132,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def on_preupload(self, name, sha, files, rest, body):
         def plan(path):
-            mode = "regular" if path.endswith((".md", ".json", ".yaml")) else "lfs"
+            text = path.endswith((".md", ".json", ".yaml", ".txt", ".tsv", "LICENSE", "README"))
+            mode = "regular" if text else "lfs"
             return {"path": path, "uploadMode": mode, "shouldIgnore": False}
 
         self.reply({"files": [plan(file["path"]) for file in json.loads(body)["files"]]})
@@ -111,8 +146,12 @@ class Handler(BaseHTTPRequestHandler):
         self.reply({"transfer": "basic", "objects": objects})
 
     def on_commit(self, name, sha, files, rest, body):
-        files = dict(files)
-        for line in map(json.loads, body.splitlines()):
+        files, (header, *lines) = dict(files), map(json.loads, body.splitlines())
+        if len(lines) > COMMIT_FILES:  # The Hub only advises this, but larger commits time out.
+            return self.reply({"error": "too many files in one commit"}, 413)
+        if header["value"].get("parentCommit", sha) != sha:
+            return self.reply({"error": "A commit has happened since."}, 412)
+        for line in lines:
             value = line["value"]
             if line["key"] == "deletedFile":
                 del files[value["path"]]
@@ -121,7 +160,7 @@ class Handler(BaseHTTPRequestHandler):
             elif line["key"] == "lfsFile":
                 files[value["path"]] = self.server.blobs[value["oid"]]
         sha = self.server.commit(name, files)
-        self.reply(
+        return self.reply(
             {"commitOid": sha, "commitUrl": f"{self.server.url}/datasets/{name}/commit/{sha}"}
         )
 
@@ -149,6 +188,17 @@ class Handler(BaseHTTPRequestHandler):
         start, stop = int(part[1]), min(int(part[2] or len(content)) + 1, len(content))
         headers["Content-Range"] = f"bytes {start}-{stop - 1}/{len(content)}"
         return self.reply(content[start:stop], 206, headers)
+
+
+def connect(monkeypatch, cache):
+    """Start a Hub, and point this process's client at it."""
+    hub = Hub()
+    template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr(constants, "ENDPOINT", hub.url)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(cache))
+    monkeypatch.setattr("time.sleep", hub.sleep)
+    return hub
 
 
 def entries(files):

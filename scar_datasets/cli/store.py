@@ -17,6 +17,7 @@ from scar_datasets.cli import options
 )
 @options.workers
 @click.option("--scheduler", metavar="ADDRESS", help="Run the jobs on this Dask scheduler.")
+@options.force
 def generate(recipe: str, output: Path, **arguments: Any) -> None:
     """Write RECIPE as a folder that is ready for the Hub. Run it again to resume.
 
@@ -61,6 +62,7 @@ def push(**arguments: Any) -> None:
 )
 @click.option("--formats", help="Only these of zarr, parquet and nifti.")
 @click.option("--revision", help="A branch, tag or commit.")
+@options.force
 def pull(output: Path, config: str | None, formats: str | None, **arguments: Any) -> None:
     """Download and verify REPO_ID, or a part of it. Run it again to resume."""
     from scar_datasets.publish.hub import pull

@@ -15,14 +15,15 @@ from tqdm import tqdm
 from scar_datasets.cohort import Cohort, Source, open_source
 from scar_datasets.errors import StoreError
 from scar_datasets.outputs.files import write
-from scar_datasets.publish.card import write_card
+from scar_datasets.publish.card import CARD_FILES, render_card, write_card
 from scar_datasets.publish.shards import Shard, checksums
-from scar_datasets.publish.staging import check_same, publish, staging, unpublish
+from scar_datasets.publish.staging import check_same, staging
 from scar_datasets.simulate.parallel import run_all
-from scar_datasets.store import nifti_format, parquet_format
-from scar_datasets.store.files import LocalFiles
+from scar_datasets.store import nifti_format, parquet_format, zarr_format
+from scar_datasets.store.files import STAGING, LocalFiles
 from scar_datasets.store.manifest import (
     ATLAS,
+    CARD,
     DEFAULT_FORMATS,
     MANIFEST,
     RECIPE,
@@ -31,6 +32,7 @@ from scar_datasets.store.manifest import (
     digest_of,
     parse_formats,
 )
+from scar_datasets.store.terms import terms_of
 
 
 def generate(
@@ -41,6 +43,7 @@ def generate(
     formats: str | Sequence[str] = DEFAULT_FORMATS,
     workers: int | None = None,
     scheduler: str | None = None,
+    force: bool = False,
     progress: bool = False,
     **options: Any,
 ) -> Manifest:
@@ -49,10 +52,22 @@ def generate(
     Calling it again resumes, or verifies a folder that is finished.
 
     Args:
+        source: A recipe, or anything else that `Cohort` takes.
+        output: The folder to write.
+        split: The one split to write; by default, all.
         formats: Any of `zarr`, `parquet` and `nifti`. The `tabular` config is always written.
         workers: Processes on this machine; by default, one for each core.
         scheduler: The address of a Dask scheduler whose workers see `output` at the same path.
+        force: Replace another dataset in the folder, and files of yours that are in the way.
+        progress: Show the disk that is needed, and a progress bar.
         options: Those of `Cohort`. `size` is the size of each split.
+
+    Raises:
+        StoreError: The folder holds other data or is damaged, or the disk is too small.
+        OutputError: A file of yours would be replaced.
+
+    Example:
+        `scar.generate("chain", "scar/chain", size=100, resolution=2)`
     """
     folder = Path(output).expanduser().resolve()
     splits = [split] if split else open_source(source).splits
@@ -62,10 +77,16 @@ def generate(
     text = recipe.to_yaml(atlas="default" if recipe.atlas_source == "default" else ATLAS)
     job = _job(manifest, text)
     if (folder / MANIFEST).exists():
-        return _verify_finished(LocalFiles(folder), job, progress)
+        try:
+            return _verify_finished(LocalFiles(folder), job, cohorts[0], progress)
+        except StoreError:
+            if not force:
+                raise
 
-    with staging(folder, job | {"first subject": cohorts[0].lazy(0)["variables"]}) as stage:
-        unpublish(folder, manifest.units)
+    job["first subject"] = cohorts[0].lazy(0)["variables"]
+    with staging(folder, job, force=force) as claimed:
+        stage = claimed.path
+        claimed.check([*CARD_FILES, RECIPE, ATLAS, zarr_format.INDEXES], manifest.units)
         firsts = [Shard(c, 0, manifest.shard_size, manifest.formats, stage) for c in cohorts]
         _write_shards(firsts, workers, scheduler, progress)
         write(stage / RECIPE, text.encode())
@@ -74,10 +95,12 @@ def generate(
             written |= checksums(stage, [shutil.copyfile(recipe.atlas_source, stage / ATLAS)])
         for first in firsts:
             written |= _finish_split(list(first.siblings()))
+        if "zarr" in manifest.formats and "parquet" not in manifest.formats:
+            written |= checksums(stage, [zarr_format.write_indexes(stage, written, firsts[0].size)])
         manifest = replace(manifest, digest=digest_of(written), files=written)
         card = checksums(stage, write_card(stage, manifest, cohorts[0]))
         manifest = replace(manifest, files=written | card)
-        publish(folder, manifest)
+        claimed.publish(manifest, manifest.files)
     return manifest
 
 
@@ -92,12 +115,21 @@ def _job(manifest: Manifest, recipe: str) -> dict[str, Any]:
     }
 
 
-def _verify_finished(files: LocalFiles, job: dict[str, Any], progress: bool) -> Manifest:
-    check_same(files.root, _job(files.manifest(), files.local(RECIPE).read_text("utf-8")), job)
+def _verify_finished(
+    files: LocalFiles, job: dict[str, Any], cohort: Cohort, progress: bool
+) -> Manifest:
+    """Check that a folder is whole and is what `job` asks for. Its card is left as it is."""
+    manifest = files.manifest()
+    check_same(files.root, _job(manifest, files.local(RECIPE).read_text("utf-8")), job)
     if not job["renderable"]:
         raise StoreError(
             f"{files} is finished, and its callables may have been others. Choose another folder."
         )
+    if (files.root / STAGING).exists():  # A run was killed after it had written the manifest.
+        with staging(files.root, job, force=True):
+            pass
+    if not (files.root / CARD).exists():
+        write(files.root / CARD, render_card(manifest, cohort).encode())
     return files.verify(progress=progress)
 
 
@@ -157,6 +189,8 @@ def _finish_split(shards: Sequence[Shard]) -> dict[str, Checksum]:
         parquet_format.write_table(paths[-1], cohort.schema, part)
     if "nifti" in shards[0].formats:
         folder = stage / "nifti" / cohort.split
-        paths += nifti_format.write_descriptions(folder, cohort.schema, rows())
+        licence = "CC-BY-SA-3.0" if cohort.recipe.atlas_source == "default" else "See LICENSE"
+        terms = terms_of(cohort.recipe.atlas)
+        paths += nifti_format.write_descriptions(folder, cohort.schema, rows(), licence, terms)
     files = {path: checksum for shard in shards for path, checksum in shard.files().items()}
     return files | checksums(stage, paths)

@@ -1,6 +1,5 @@
 """Push a stored dataset to the Hugging Face Hub, and pull one from it."""
 
-import shutil
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
@@ -14,15 +13,17 @@ from tqdm.contrib.concurrent import thread_map
 from scar_datasets.errors import StoreError
 from scar_datasets.inputs.checks import one_of
 from scar_datasets.outputs.files import write
-from scar_datasets.publish.card_edits import for_hub, listing
-from scar_datasets.publish.staging import check_same, publish, staging
+from scar_datasets.publish.card_sync import Cards, keep_replaced, read_card
+from scar_datasets.publish.staging import check_same, staging
 from scar_datasets.store.files import LocalFiles
-from scar_datasets.store.hub_files import HubFiles, patiently
-from scar_datasets.store.manifest import CARD, FOLDERS, MANIFEST, Manifest, unit_of
+from scar_datasets.store.hub_files import HubFiles
+from scar_datasets.store.hub_requests import with_retries
+from scar_datasets.store.manifest import CARD, FOLDERS, MANIFEST, Checksum, Manifest
 
-UPLOAD_FILES, COMMIT_FILES = 16, 500
+UPLOAD_FILES, COMMIT_FILES = 16, 100
 DOWNLOAD_THREADS = 8
 MAX_FILES, MAX_FOLDER_FILES = 100_000, 10_000
+_MESSAGE = "Upload a dataset made with scar-datasets"
 
 
 def push(
@@ -35,32 +36,54 @@ def push(
 ) -> str:
     """Upload the manifest's files, and return the repository's URL. Calling it again resumes.
 
+    A card that was edited on the Hub stays, and one that was edited in the folder is uploaded.
+
     Args:
+        folder: A generated or pulled dataset.
+        repo_id: `OWNER/NAME`. The repository is created if need be.
         public: Let anyone read the repository. Without it, one that is already public is refused.
         replace: Overwrite another dataset in the repository.
+        progress: Show progress bars.
+
+    Raises:
+        StoreError: The folder is damaged, the Hub refuses, or the card was edited on both sides.
+
+    Example:
+        `scar.push("scar/chain", "YOU/chain")`
     """
-    files, api = LocalFiles(Path(folder).expanduser().resolve()), HfApi()
-    manifest = files.verify(ignore=(CARD,), progress=progress)
+    root, api = Path(folder).expanduser().resolve(), HfApi()
+    manifest = LocalFiles(root).verify(progress=progress)
     _check_limits(manifest)
-    ask = partial(patiently, repo_id, repo_type="dataset")
+    repo_id = repo_id.removeprefix("hf://datasets/")
+    ask = partial(with_retries, repo_id, repo_type="dataset")
     url = ask(api.create_repo, repo_id, private=not public, exist_ok=True)
     repo_id = url.repo_id
-    info = patiently(repo_id, api.dataset_info, repo_id)
+    info = with_retries(repo_id, api.dataset_info, repo_id)
     if not info.private and not public:
         raise StoreError(f"{repo_id} is public. To upload to it, say so with --public.")
-    deletions = [*map(CommitOperationDelete, _displaced(repo_id, info, manifest, replace))]
+    remote = HubFiles(repo_id, str(info.sha))
+    held = remote.manifest() if MANIFEST in _paths(info) else None
+    deletions = [*map(CommitOperationDelete, _displaced(repo_id, info, held, manifest, replace))]
+    _cards_to_push(root, manifest, remote, held).to_push()  # Refuses before any upload.
 
-    card = for_hub(files.local(CARD).read_bytes(), manifest, repo_id)
-    additions = [CommitOperationAdd(p, files.root / p) for p in manifest.files if p != CARD]
-    additions.append(CommitOperationAdd(CARD, card))
-    additions.append(CommitOperationAdd(MANIFEST, manifest.with_file(CARD, card).to_bytes()))
+    additions = [CommitOperationAdd(path, root / path) for path in manifest.files if path != CARD]
     for start in tqdm(range(0, len(additions), UPLOAD_FILES), "Uploading", disable=not progress):
         batch = additions[start : start + UPLOAD_FILES]
         ask(api.preupload_lfs_files, repo_id, batch, free_memory=False)
-    operations, message = [*deletions, *additions], "Upload a dataset made with scar-datasets"
-    for start in range(0, len(operations), COMMIT_FILES):
-        part = operations[start : start + COMMIT_FILES]
-        ask(api.create_commit, repo_id, part, commit_message=message)
+    operations = [*deletions, *additions]
+    while len(operations) > COMMIT_FILES - 2:  # The last commit adds the card and the manifest.
+        ask(api.create_commit, repo_id, operations[:COMMIT_FILES], commit_message=_MESSAGE)
+        del operations[:COMMIT_FILES]
+
+    remote = HubFiles.at(repo_id)  # The card may have been edited during the upload.
+    cards = _cards_to_push(root, manifest, remote, held)
+    card = cards.to_push()
+    operations.append(CommitOperationAdd(CARD, card))
+    operations.append(CommitOperationAdd(MANIFEST, cards.manifest_to_push(card).to_bytes()))
+    ask(
+        api.create_commit, repo_id, operations, commit_message=_MESSAGE, parent_commit=remote.commit
+    )
+    cards.pushed(card)
     if public and info.private:
         ask(api.update_repo_settings, repo_id, private=False)
     return str(url)
@@ -73,58 +96,97 @@ def pull(
     *,
     formats: Sequence[str] | None = None,
     revision: str | None = None,
+    force: bool = False,
     progress: bool = False,
 ) -> Manifest:
     """Download and verify a dataset, or one split or some formats of it. Calling it again resumes.
 
-    A folder that holds another part of the same dataset gains this one.
+    A folder that holds another part of the same dataset gains this one, and keeps its card's edits.
+
+    Args:
+        repo_id: `OWNER/NAME`.
+        output: The folder to write.
+        split: The one split to fetch; by default, all.
+        formats: Any of `zarr`, `parquet` and `nifti`; by default, all. `tabular` is always fetched.
+        revision: A branch, tag or commit.
+        force: Replace another dataset in the folder, and files of yours that are in the way.
+        progress: Show a progress bar.
+
+    Raises:
+        StoreError: The Hub refuses, a file is damaged, or the folder holds other data.
+        OutputError: A file of yours would be replaced.
+
+    Example:
+        `scar.pull("YOU/chain", "chain", "test", formats=["zarr"])`
     """
     folder = Path(output).expanduser().resolve()
-    remote = HubFiles.pin(repo_id.removeprefix("hf://datasets/"), revision)
+    remote = HubFiles.at(repo_id.removeprefix("hf://datasets/"), revision)
     whole = remote.manifest()
     splits = [one_of("split", split, whole.splits, StoreError)] if split else [*whole.splits]
     formats = [one_of("format", n, whole.formats, StoreError) for n in formats or whole.formats]
-    if (folder / MANIFEST).exists():
-        held = LocalFiles(folder).manifest()
+    held = LocalFiles(folder).manifest() if (folder / MANIFEST).exists() else None
+    if held and not force:
         check_same(folder, {"digest": held.digest}, {"digest": whole.digest})
-        splits, formats = [*splits, *held.splits], [*formats, *held.formats]
+    if held and held.digest != whole.digest:
+        held = None
     manifest = whole.subset(splits, formats)
+    if held:
+        manifest = whole.subset([*splits, *held.splits], [*formats, *held.formats])
+        if lacking := [unit for unit in held.units if unit not in manifest.units]:
+            raise StoreError(f"{folder} holds {lacking[0]}, which {remote} lacks. Choose another.")
 
     def fetch(path: str) -> None:
-        checksum = manifest.files[path]
-        if checksum.matches(folder / path):
-            return
-        if not checksum.matches(stage / path) and not checksum.matches(remote.local(path, stage)):
-            (stage / path).unlink()
+        checksum, staged = manifest.files[path], stage.path / path
+        if not checksum.matches(staged) and not checksum.matches(remote.local(path, stage.path)):
+            staged.unlink()
             raise StoreError(f"{remote}/{path} is damaged: its checksum is not the manifest's.")
-        if "/" in path and (folder / unit_of(path)).exists():
-            (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            (stage / path).replace(folder / path)
 
-    with staging(folder, {"digest": whole.digest}) as stage:
-        paths = [path for path in manifest.files if path != CARD]
+    with staging(folder, {"digest": whole.digest}, force=force) as stage:
+        paths = [p for p, c in manifest.files.items() if p != CARD and not c.matches(folder / p)]
+        stage.check(paths if held else [*paths, CARD], manifest.units)
         bar: dict[str, Any] = {"desc": "Downloading", "unit": "file", "disable": not progress}
         thread_map(fetch, paths, max_workers=DOWNLOAD_THREADS, **bar)
-        for unit in manifest.units:
-            if (folder / unit).exists():
-                shutil.rmtree(stage / unit, ignore_errors=True)
-        card = remote.whole(CARD)
-        card = card if manifest == whole else listing(card, manifest)
-        write(stage / CARD, card)
-        manifest = manifest.with_file(CARD, card)
-        publish(folder, manifest)
+        if held:
+            cards = Cards(
+                folder, held, read_card(folder), remote.repo_id, whole, remote.content(CARD)
+            )
+            manifest = cards.pulled(cards.to_pull(manifest), manifest)
+        else:
+            cards = Cards(folder, manifest, None, remote.repo_id, whole, remote.content(CARD))
+            write(stage.path / CARD, card := cards.to_pull(manifest))
+            manifest = manifest.with_file(CARD, card)
+        stage.publish(manifest, paths if held else [*paths, CARD])
     return manifest
 
 
-def _displaced(repo_id: str, info: DatasetInfo, manifest: Manifest, replace: bool) -> list[str]:
+def _paths(info: DatasetInfo) -> set[str]:
+    return {file.rfilename for file in info.siblings or ()} - {".gitattributes"}
+
+
+def _cards_to_push(
+    root: Path, manifest: Manifest, remote: HubFiles, held: Manifest | None
+) -> Cards:
+    """The two cards. Another dataset's counts as absent, and is saved if someone edited it."""
+    local, card = read_card(root), remote.content(CARD)
+    try:
+        (local or b"").decode()
+    except UnicodeDecodeError:
+        raise StoreError(f"The Hub needs {root / CARD} to be saved as UTF-8.") from None
+    if held and held.digest == manifest.digest:
+        return Cards(root, manifest, local, remote.repo_id, held, card)
+    if card and not (held and Checksum.of(card) == held.files.get(CARD)):
+        keep_replaced(root, CARD, card)
+    return Cards(root, manifest, local, remote.repo_id, manifest, None)
+
+
+def _displaced(
+    repo_id: str, info: DatasetInfo, held: Manifest | None, manifest: Manifest, replace: bool
+) -> list[str]:
     """The repository's data files that this dataset lacks. Other data needs `replace`."""
-    present = {file.rfilename for file in info.siblings or ()} - {".gitattributes"}
-    others = present - manifest.files.keys()
-    stale = sorted(path for path in others if path.partition("/")[0] in FOLDERS.values())
-    if MANIFEST in present:
-        foreign = HubFiles(repo_id, str(info.sha)).manifest().digest != manifest.digest
-    else:
-        foreign = CARD in present or bool(others)
+    others = _paths(info) - manifest.files.keys()
+    listed = held.files if held else {}
+    stale = sorted(p for p in others if p in listed or p.partition("/")[0] in FOLDERS.values())
+    foreign = held.digest != manifest.digest if held else CARD in _paths(info) or bool(others)
     if (foreign or stale) and not replace:
         raise StoreError(
             f"{repo_id} holds other data. Choose another name, or overwrite it with --replace."

@@ -8,7 +8,7 @@ from typing import Protocol
 from tqdm import tqdm
 
 from scar_datasets.errors import StoreError
-from scar_datasets.store.manifest import MANIFEST, MAX_BYTES, Manifest
+from scar_datasets.store.manifest import CARD, MANIFEST, MAX_BYTES, Manifest
 
 STAGING = ".unfinished"
 
@@ -51,13 +51,17 @@ class LocalFiles:
             raise StoreError(f"{self}/{path} is missing.")
         return self.root / path
 
-    def verify(self, *, ignore: tuple[str, ...] = (), progress: bool = False) -> Manifest:
-        """Check every file against the manifest, and that no other lies among the data."""
+    def verify(self, *, progress: bool = False) -> Manifest:
+        """Check every file against the manifest, and that no other lies among the data.
+
+        The card is the user's to edit, so it need only be there.
+        """
         manifest, problems = self.manifest(), []
         for path in tqdm(manifest.files, "Verifying", unit="file", disable=not progress):
-            if path not in ignore and not manifest.files[path].matches(self.root / path):
-                fault = "changed or damaged" if (self.root / path).exists() else "missing"
-                problems.append(f"{path} is {fault}")
+            if not (self.root / path).is_file():
+                problems.append(f"{path} is missing")
+            elif path != CARD and not manifest.files[path].matches(self.root / path):
+                problems.append(f"{path} is changed or damaged")
         for unit in manifest.units:
             found = (f"{unit}/{file.name}" for file in (self.root / unit).glob("*.parquet"))
             problems += [f"{p} is not in the manifest" for p in found if p not in manifest.files]
@@ -77,4 +81,4 @@ def open_files(source: str | Path) -> Files:
         )
     from scar_datasets.store.hub_files import HubFiles
 
-    return HubFiles.pin(parts[1], parts[2])
+    return HubFiles.at(parts[1], parts[2])

@@ -1,6 +1,7 @@
 """NIfTI, for FreeSurfer, FSL and SynthSeg. Each split is one BIDS dataset."""
 
 import json
+import math
 from collections.abc import Iterable, Mapping
 from itertools import chain
 from pathlib import Path
@@ -16,6 +17,16 @@ from scar_datasets.sample import Sample, Schema
 _SUFFIXES = {"t1": "T1w", "t1ce": "ce-gad_T1w", "t2": "T2w", "flair": "FLAIR"}
 _MAPS = {"labels": "dseg", "tumor": "desc-tumor_dseg"}
 _DERIVED = "derivatives/labels"
+_RESERVED = ("participant_id", "HED", "species", "strain", "strain_rrid")
+"""Columns of participants.tsv that BIDS does not let a dataset redefine."""
+_README = """\
+Simulated brain MRI whose true causes are known, made with scar-datasets. It is no evidence about
+disease, and not for clinical use.
+
+In the raw dataset, participants.tsv has each subject's variables and true volumes, and
+derivatives/labels has the label maps. LICENSE has the terms and credits, which travel with
+the data.
+"""
 
 
 def participant(subject: int) -> str:
@@ -52,18 +63,26 @@ class NiftiWriter:
 
 
 def write_descriptions(
-    folder: Path, schema: Schema, rows: Iterable[Mapping[str, Any]]
+    folder: Path, schema: Schema, rows: Iterable[Mapping[str, Any]], licence: str, terms: str
 ) -> list[Path]:
-    """Write the files that describe a BIDS dataset, with variables and volumes as participants."""
-    participants = ([participant(subject), *cells] for subject, *cells in map(schema.row, rows))
+    """Write the files that describe a BIDS dataset, with variables and volumes as participants.
 
+    Args:
+        licence: Its short name.
+        terms: Its full text, with the credits.
+    """
+    columns = _participant_columns(schema)
+    participants = ([participant(subject), *cells] for subject, *cells in map(schema.row, rows))
     regions = [(label, name) for name, label in schema.regions.items()]
     texts = {
-        "dataset_description.json": _description(schema, "raw"),
-        "participants.tsv": _tsv(["participant_id", *schema.columns[1:]], participants),
-        f"{_DERIVED}/dataset_description.json": _description(schema, "derivative"),
+        "participants.tsv": _tsv(["participant_id", *columns], participants),
+        "participants.json": json.dumps(columns, indent=2),
         f"{_DERIVED}/dseg.tsv": _tsv(["index", "name"], regions),
     }
+    for root, kind in (("", "raw"), (f"{_DERIVED}/", "derivative")):
+        texts[f"{root}dataset_description.json"] = _description(schema, kind, licence)
+        texts[f"{root}README"] = _README
+        texts[f"{root}LICENSE"] = terms
     if schema.has_tumor:
         parts = enumerate(["necrotic", "edema", "enhancing"], 1)
         texts[f"{_DERIVED}/desc-tumor_dseg.tsv"] = _tsv(["index", "name"], parts)
@@ -72,10 +91,28 @@ def write_descriptions(
     return [folder / name for name in texts]
 
 
-def _description(schema: Schema, kind: str) -> str:
+def _participant_columns(schema: Schema) -> dict[str, dict[str, str]]:
+    """The heading and description of each column after the id.
+
+    Describing a column as a number overrides what BIDS expects of `sex`, `age` and `handedness`.
+    """
+    columns: dict[str, dict[str, str]] = {}
+    for name in schema.columns[1:]:
+        heading = name
+        while heading in _RESERVED or (heading != name and heading in schema.columns):
+            heading += "_value"
+        about = {"Description": f"The variable `{name}` of the recipe.", "Format": "number"}
+        if name in schema.regions:
+            about |= {"Description": f"The true volume of `{name}`.", "Units": "mL"}
+        columns[heading] = about
+    return columns
+
+
+def _description(schema: Schema, kind: str, licence: str) -> str:
     about = {
         "Name": schema.name,
         "BIDSVersion": "1.9.0",
+        "License": licence,
         "GeneratedBy": [{"Name": "scar-datasets", "Version": __version__}],
         "DatasetType": kind,
     }
@@ -83,4 +120,9 @@ def _description(schema: Schema, kind: str) -> str:
 
 
 def _tsv(header: list[str], rows: Iterable[Iterable[object]]) -> str:
-    return "".join("\t".join(map(str, row)) + "\n" for row in chain([header], rows))
+    lines = (map(_cell, row) for row in chain([header], rows))
+    return "".join("\t".join(cells) + "\n" for cells in lines)
+
+
+def _cell(value: object) -> str:
+    return "n/a" if isinstance(value, float) and math.isnan(value) else str(value)

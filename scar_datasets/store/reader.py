@@ -12,10 +12,10 @@ from scar_datasets.inputs.yaml_text import parse_yaml
 from scar_datasets.render.float16 import widen
 from scar_datasets.render.grid import Window
 from scar_datasets.render.scene import RENDER_VERSION
-from scar_datasets.sample import LazySample
+from scar_datasets.sample import NUMBER_KEYS, LazySample
 from scar_datasets.simulate.recipe import Recipe
 from scar_datasets.store import parquet_format
-from scar_datasets.store.files import open_files
+from scar_datasets.store.files import LocalFiles, open_files
 from scar_datasets.store.manifest import ATLAS, RECIPE, Checksum
 from scar_datasets.store.zarr_format import ZarrReader
 
@@ -31,10 +31,10 @@ class StoredDataset:
         self.splits = self.manifest.splits
         self._readers: dict[str, ZarrReader] = {}
         self._tables: dict[str, list[dict[str, Any]]] = {}
-        self._parquet = "", b""
+        self._parquet: parquet_format.ParquetReader | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_readers": {}, "_tables": {}, "_parquet": ("", b"")}
+        return vars(self) | {"_readers": {}, "_tables": {}, "_parquet": None}
 
     def sample(self, split: str, subject: int) -> LazySample:
         return _StoredSample(self, split, subject)
@@ -79,21 +79,23 @@ class StoredDataset:
             table = self._tables[path] = parquet_format.read_table(self.read(path))
         return copy.deepcopy(table[row])
 
-    def voxels(self, split: str, subject: int, key: str) -> np.ndarray:
-        """One `[C, X, Y, Z]` array as it is stored."""
-        if "zarr" in self.manifest.formats:
-            if split not in self._readers:
-                self._readers[split] = ZarrReader(self.files, self.manifest, self.read, split)
-            return self._readers[split].read(key, subject)
-        if "parquet" not in self.manifest.formats:
+    def voxels(self, split: str, subject: int) -> dict[str, Any]:
+        """The `[C, X, Y, Z]` arrays as they are stored; from parquet, with the subject's numbers.
+
+        Zarr decodes faster, but the Hub limits requests, and parquet needs one for all arrays.
+        """
+        formats, is_local = self.manifest.formats, isinstance(self.files, LocalFiles)
+        if "parquet" in formats and not (is_local and "zarr" in formats):
+            self._parquet = self._parquet or parquet_format.ParquetReader(self.files, self.manifest)
+            return self._parquet.read(split, subject)
+        if "zarr" not in formats:
             raise StoreError(
                 f"{self.files} holds no voxels in zarr or parquet. Its table can be read."
             )
-        shard, row = divmod(subject, self.manifest.shard_size)
-        path, (cached, content) = f"data/{split}/{parquet_format.file_name(shard)}", self._parquet
-        if cached != path:
-            self._parquet = path, (content := self.read(path))
-        return parquet_format.read_voxels(content, row, key, self.manifest.schema.voxel_shapes[key])
+        if split not in self._readers:
+            self._readers[split] = ZarrReader(self.files, self.manifest, self.read, split)
+        reader = self._readers[split]
+        return {key: reader.read(key, subject) for key in self.manifest.schema.voxel_shapes}
 
 
 class _StoredSample(LazySample):
@@ -111,6 +113,7 @@ class _StoredSample(LazySample):
 
     @cached_property
     def _stored(self) -> dict[str, np.ndarray]:
-        return {
-            key: self._dataset.voxels(self._split, self.id, key) for key in self.schema.voxel_shapes
-        }
+        stored = self._dataset.voxels(self._split, self.id)
+        if numbers := {key: stored.pop(key) for key in NUMBER_KEYS if key in stored}:
+            vars(self).setdefault("numbers", numbers)  # Spares the request for the table.
+        return stored

@@ -1,6 +1,7 @@
 """Zarr v3, for fast random access: one array for each key, one chunk for each subject."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,11 @@ from zarr.storage import MemoryStore
 from scar_datasets.errors import StoreError
 from scar_datasets.outputs.files import write
 from scar_datasets.sample import Sample, Schema
-from scar_datasets.store.files import Files
+from scar_datasets.store.files import Files, LocalFiles
 from scar_datasets.store.manifest import Manifest
+
+INDEXES = "zarr_indexes.json"
+"""A copy of the index that ends each shard, which spares a reader one request for each."""
 
 
 class ZarrWriter:
@@ -53,6 +57,18 @@ class ZarrWriter:
         return [self._folder / key for key in keys]
 
 
+def write_indexes(root: Path, paths: Iterable[str], shard_size: int) -> Path:
+    """Gather the indexes of the zarr shards among `paths` in one file, and return its path."""
+    indexes = {}
+    for path in sorted(paths):
+        if path.startswith("zarr/") and not path.endswith("zarr.json"):
+            with (root / path).open("rb") as shard:
+                shard.seek(-(16 * shard_size + 4), 2)  # Each chunk's offset and length, and a CRC.
+                indexes[path] = shard.read().hex()
+    write(root / INDEXES, json.dumps(indexes).encode())
+    return root / INDEXES
+
+
 class ZarrReader:
     """Reads one split. Where zarr would give zeros for a missing shard, this raises."""
 
@@ -83,6 +99,10 @@ class _ManifestStore(MemoryStore):
     ) -> None:
         super().__init__(read_only=True)
         self._files, self._manifest, self._read_whole = files, manifest, read_whole
+        # A folder's shards are asked each time, which is cheap and shows any damage to an index.
+        self._is_remote = not isinstance(files, LocalFiles)
+        listed = self._is_remote and INDEXES in manifest.files
+        self._indexes: dict[str, str] = json.loads(read_whole(INDEXES)) if listed else {}
 
     async def get(
         self,
@@ -96,8 +116,12 @@ class _ManifestStore(MemoryStore):
         match byte_range:
             case RangeByteRequest(start, stop):
                 data = self._files.read(key, size, start, stop)
+            case SuffixByteRequest() if key in self._indexes:
+                data = bytes.fromhex(self._indexes[key])
             case SuffixByteRequest(length):
                 data = self._files.read(key, size, size - length, size)
+                if self._is_remote:
+                    self._indexes[key] = data.hex()
             case _:
                 data = self._read_whole(key)[byte_range.offset if byte_range else 0 :]
         return (prototype or default_buffer_prototype()).buffer.from_bytes(data)

@@ -124,6 +124,23 @@ def test_damage_raises_and_never_gives_zeros(copy, cli, path, damage):
 
 
 @pytest.mark.parametrize(
+    "damage",
+    [
+        lambda path: path.unlink(),
+        lambda path: path.write_bytes(path.read_bytes()[:-100]),
+        lambda path: flip(path, 5000),
+        lambda path: flip(path, -2),
+        lambda path: flip(path, -6),
+    ],
+)
+def test_a_damaged_parquet_shard_raises(copy, damage):
+    rewrite_manifest(copy, formats=["tabular", "parquet"])
+    damage(copy / "data/train/00001.parquet")
+    with pytest.raises(scar.StoreError, match=r"00001\.parquet"):
+        scar.Cohort(copy)[32]
+
+
+@pytest.mark.parametrize(
     ("old", "new", "message"),
     [
         ('"train":35', '"train":36', "checksum"),
@@ -163,9 +180,10 @@ def test_a_second_writer_is_refused(tmp_path):
         scar.generate("chain", tmp_path, **SMALL)
 
 
-def test_a_job_that_cannot_fit_is_refused_at_once(tmp_path):
+def test_a_job_that_cannot_fit_is_refused_at_once_and_leaves_nothing(tmp_path):
     with pytest.raises(scar.StoreError, match=r"need about .* of disk"):
-        scar.generate("chain", tmp_path, size=10**10)
+        scar.generate("chain", tmp_path / "new/data", size=10**10)
+    assert not any(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(
