@@ -65,6 +65,8 @@ class ImageTable:
     values: np.ndarray
     columns: tuple[Column, ...]
     edges: tuple[tuple[str, str], ...] = ()
+    people: np.ndarray | None = None
+    """A name for each row's person. Without them, each row is another person."""
 
     @classmethod
     def from_cohort(
@@ -89,18 +91,27 @@ class ImageTable:
         alone: dict[str, Any] = {"train": False, "rank": 0, "world_size": 1, "collate_fn": list}
         loader = dataloader(cohort, view=view, pairs=pairs, num_workers=workers, **alone)
         rows: list[list[float]] = []
+        people: list[int] = []
 
         def images() -> Iterator[np.ndarray]:
             for (item,) in tqdm(loader, "Generating", unit="subject", disable=not progress):
                 sample = item["counterfactual"] if pairs else item
                 rows.append([(sample["volumes"] | sample["variables"])[name] for name in names])
+                people.extend([sample["person"]] if "person" in sample else [])
                 yield sample["image"]
 
         store, raw = on_disk(images(), len(cohort)), np.array(rows)
         columns = tuple(columns or map(Column.of_numbers, names, raw.T))
         values = np.array([[*map(Column.encode, columns, row)] for row in raw.tolist()], np.float32)
         edges = tuple(edges_among(cohort.graph, names))
-        return cls(store, np.arange(len(store)), values, columns, edges)
+        return cls(
+            store,
+            np.arange(len(store)),
+            values,
+            columns,
+            edges,
+            np.array(people) if people else None,
+        )
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -133,7 +144,20 @@ class ImageTable:
         return (self.batch(slice(start, start + size)) for start in range(0, len(self), size))
 
     def take(self, where: np.ndarray | slice) -> "ImageTable":
-        return replace(self, rows=self.rows[where], values=self.values[where])
+        people = None if self.people is None else self.people[where]
+        return replace(self, rows=self.rows[where], values=self.values[where], people=people)
+
+    def fingerprints(self) -> list[str]:
+        """A short digest of each row's image, by which to know it again in another table."""
+        return [hashlib.sha256(self.store[row].tobytes()).hexdigest()[:12] for row in self.rows]
+
+    def unseen(self, fingerprints: Iterable[str]) -> "ImageTable":
+        """The rows of the people who have none of these images."""
+        known = set(fingerprints)
+        seen = np.array([fingerprint in known for fingerprint in self.fingerprints()], bool)
+        if self.people is not None:
+            seen = np.isin(self.people, self.people[seen])
+        return self.take(np.flatnonzero(~seen))
 
     def with_rows(
         self, chunks: Iterable[tuple[torch.Tensor, torch.Tensor]], count: int
@@ -147,7 +171,7 @@ class ImageTable:
                 yield from some.cpu().numpy()
 
         store = on_disk(images(), count)
-        return replace(self, store=store, rows=np.arange(count), values=np.concatenate(values))
+        return ImageTable(store, np.arange(count), np.concatenate(values), self.columns, self.edges)
 
 
 class TableBatches:
@@ -173,8 +197,11 @@ class TableBatches:
 
 
 def plain_word(word: str) -> str:
-    """One form for a category however it is typed: `Male.` is `male`, but `A+` is not `A-`."""
-    return unicodedata.normalize("NFKC", word).lower().strip(" .")
+    """One form for a category however it is typed: `Male.` is `male`, but `A+` is not `A-`.
+
+    A leading apostrophe only keeps a spreadsheet from running the cell.
+    """
+    return unicodedata.normalize("NFKC", word).lower().strip(" .").removeprefix("'")
 
 
 def on_disk(images: Iterable[np.ndarray], count: int) -> np.ndarray:

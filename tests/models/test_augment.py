@@ -19,7 +19,9 @@ from scar_models.augment.behaviour import against_truth
 from scar_models.augment.generator import Generator
 from scar_models.augment.mechanisms import Discrete
 from scar_models.augment.rebalance import inverse_targets, resample_to_bias
+from scar_models.augment.sources import Source
 from scar_models.augment.study_config import Study
+from scar_models.augment.study_data import StudyData
 from scar_models.augment.train import train
 from scar_models.scoring import score_counterfactuals
 
@@ -227,9 +229,26 @@ def test_the_commands_on_a_users_own_data(folder, cli, tmp_path, monkeypatch):
     cli(generate)
     balanced = read_image_csv("new/balanced.csv", shape=16)
     assert pd.crosstab(balanced.values[:, 0], balanced.values[:, 3]).nunique().tolist() == [1, 1]
-    cli("augment evaluate", data, "-o read --model model --steps 100")
+    splits = [read_image_csv("new/balanced.csv", s, shape=16).people for s in ("train", "test")]
+    assert not set(splits[0]) & set(splits[1])
+    assert set(pd.Series(splits[1]).value_counts()) == {2, 4}
+    by_image = f"augment evaluate {folder}/data.csv --patient path --model model --steps 1"
+    assert "Left out" in cli(by_image, "-o mixed")
+    assert "Left out" not in cli("augment evaluate", data, "-o read --model model --steps 100")
     errors = pd.read_csv("read/readings.csv").set_index(["do", "images"]).own_error
     assert errors["radius", "counterfactual"] < 0.7 * errors["radius", "unedited"]
+
+
+def test_a_second_site_loses_the_patients_who_are_trained_on(folder, tmp_path):
+    frame = pd.read_csv(folder / "data.csv", sep=";").dropna()
+    frame[frame.index % 2 == 0].to_csv(folder / "first.csv", index=False)
+    frame[frame.index % 2 == 1].to_csv(folder / "later.csv", index=False)
+    source = Source(str(folder / "first.csv"), side=16)
+    data = StudyData(Study(source, "kind", "side", shift=str(folder / "later.csv")), tmp_path)
+    with pytest.warns(UserWarning, match="Left out"):
+        shifted = data.tests["shifted_"]
+    assert len(shifted) > 30
+    assert not set(shifted.people) & set(data.pool.people)
 
 
 def test_a_study_runs_and_resumes(cli, tmp_path, monkeypatch):

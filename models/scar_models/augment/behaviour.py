@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 from sklearn.ensemble import HistGradientBoostingRegressor
 
+from scar_datasets.errors import ScarError
 from scar_loaders.image_table import ImageTable
 from scar_models.augment.generator import Generator
 from scar_models.augment.predictor import Predictor
@@ -46,8 +47,15 @@ def without_truth(
     Each variable is set to another test row's value. Errors are in standard deviations, or shares
     of a category read wrongly: of the variable itself; of its parents, against their reading
     before; and of the variable as inferred from its children's readings. `unedited` rows are the
-    same measures of the input image.
+    same measures of the input image. The people whom `model` was trained on are left out of `test`,
+    and the table's `attrs["left_out"]` counts their rows.
+
+    Raises:
+        ScarError: The model was trained on all of them.
     """
+    offered, test = len(test), test.unseen(model.trained_on)
+    if not len(test):
+        raise ScarError("The model was trained on every patient of this test split.")
     graph, coding = _graph(train), reader.coding
     before, learnt = _soft(reader, test), _soft(reader, train)
 
@@ -77,7 +85,9 @@ def without_truth(
                 "child_to_parent_error": inferred,
             }
 
-    return pd.DataFrame(row for n, c in enumerate(test.columns) for row in rows(n, c.name))
+    table = pd.DataFrame(row for n, c in enumerate(test.columns) for row in rows(n, c.name))
+    table.attrs["left_out"] = offered - len(test)
+    return table
 
 
 def _edit(

@@ -20,12 +20,19 @@ SHEET_COLUMNS = 6
 def export(
     real: ImageTable, synthetic: ImageTable, target: str, folder: Path, *, force: bool = False
 ) -> None:
-    """Write `real.csv`, `synthetic.csv` and `balanced.csv`, which can be trained on again."""
+    """Write `real.csv`, `synthetic.csv` and `balanced.csv`, which can be trained on again.
+
+    An image and its synthetic twin share a `person_id`, so that no split parts them. It is a new
+    number, and not the patient's own id.
+    """
     with SYNTHETIC_IMAGES.claim(folder, force=force):
         for kind in ("real", "synthetic", "balanced"):  # No old table may describe the new images.
             (folder / f"{kind}.csv").unlink(missing_ok=True)
         frames = {"real": _write_rows(real, folder / "real")}
         frames["synthetic"] = _write_rows(synthetic, folder / "synthetic")
+        people = np.arange(len(real)) if real.people is None else pd.factorize(real.people)[0]
+        for frame in frames.values():
+            frame["person_id"] = people
         frames["balanced"] = pd.concat(frames.values())
         draw_sheet(real, synthetic, target, folder / "sheet.png")
         for kind, frame in frames.items():

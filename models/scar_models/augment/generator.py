@@ -36,9 +36,12 @@ class Generator(nn.Module):
         edges: Iterable[Sequence[str]],
         conditioning: str = "causal",
         view: Mapping[str, Any] | None = None,
+        trained_on: Sequence[str] = (),
     ) -> None:
         super().__init__()
         self.coding, self.view = Coding(columns), dict(view or {})
+        self.trained_on = list(trained_on)
+        """The `fingerprints` of a user's training images, which an evaluation must leave out."""
         self.names = [column.name for column in columns]
         self.vae = HierarchicalVAE(shape, self.coding)
         self.register_buffer("grain", torch.zeros(()))
@@ -112,6 +115,7 @@ class Generator(nn.Module):
             "conditioning": self.kind,
             "view": self.view,
         }
+        header |= {"trained_on": self.trained_on} if self.trained_on else {}
         checkpoints.save(path, "generator", header, self.state_dict())
 
     @classmethod

@@ -1,5 +1,6 @@
 """The images that all settings of a study share. They are kept on disk, so that it resumes."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from functools import cached_property, partial
@@ -8,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from scar_datasets.errors import ScarError
 from scar_datasets.outputs.files import atomic
 from scar_loaders.image_table import Column, ImageTable
 from scar_models.augment.rebalance import categories, labelled
+from scar_models.augment.sources import Source
 from scar_models.augment.study_config import Study
 from scar_models.memory import remembered
 
@@ -34,7 +37,7 @@ class StudyData:
         tests = {"": self._kept("test", read)}
         if isinstance(study.shift, str):
             other = replace(study.source, name=study.shift)
-            tests["shifted_"] = other.read("all", study.test_size, columns=columns)
+            tests["shifted_"] = self._other_site(other)
         elif study.shift:
             tests["shifted_"] = self._kept("shifted", partial(read, do=study.shift))
         return {key: labelled(table, study.target, study.attribute) for key, table in tests.items()}
@@ -47,7 +50,22 @@ class StudyData:
         read = partial(self._read, "train", self._study.pool_size, columns=columns, pairs=flip)
         return self._kept("true", read)
 
+    def _other_site(self, other: Source) -> ImageTable:
+        """The rows of a second CSV, without the people who are in the pool, by image or by id."""
+        table = other.read("all", self._study.test_size, columns=self.pool.columns)
+        new = table.unseen(self.pool.fingerprints())
+        if new.people is not None and self.pool.people is not None:
+            new = new.take(np.flatnonzero(~np.isin(new.people, self.pool.people)))
+        advice = "If they are other people with the same ids, give each site's ids a prefix."
+        if not len(new):
+            raise ScarError(f"Every patient of {other.name} is among the training data. {advice}")
+        if left_out := len(table) - len(new):
+            message = f"Left out {left_out} rows of {other.name}: their patients are trained on."
+            warnings.warn(f"{message} {advice}", stacklevel=2)
+        return new
+
     def _kept(self, name: str, read: Callable[[], ImageTable]) -> ImageTable:
+        """The table saved under `name`, which is read and saved the first time."""
         images = self._folder / f"{name}.npy"
 
         def save() -> dict[str, Any]:
@@ -59,6 +77,7 @@ class StudyData:
                 "values": table.values.tolist(),
                 "columns": [*map(asdict, table.columns)],
                 "edges": table.edges,
+                "people": None if table.people is None else table.people.tolist(),
             }
 
         if not images.exists():
@@ -70,6 +89,7 @@ class StudyData:
             np.array(kept["values"], np.float32),
             tuple(map(Column.from_json, kept["columns"])),
             tuple(map(tuple, kept["edges"])),
+            np.array(kept["people"]) if kept.get("people") else None,
         )
 
 

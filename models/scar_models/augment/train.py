@@ -34,7 +34,8 @@ def train(
         rarest = table.columns[labelled.sum(axis=0).argmin()]
         raise ScarError(f"{rarest.name} needs at least two labelled rows.")
     accelerator = training.start(plan)
-    model = Generator(table.shape, table.columns, table.edges, conditioning, view)
+    trained_on = () if table.people is None else table.fingerprints()
+    model = Generator(table.shape, table.columns, table.edges, conditioning, view, trained_on)
     model.coding.fit(table.values)
     model.vae.template.data[:] = model.vae.encoder.centre_on(table).template
     model.fit_conditioning(table.values)
@@ -51,9 +52,11 @@ def train(
     images, values = (x.to(accelerator.device) for x in table.batch(slice(32)))
 
     def validate() -> dict[str, float]:
-        """Also measure the fine noise that the decoder leaves out, which sampling puts back."""
+        """The error on some training images. Also sets `grain`, the noise that sampling adds."""
         missed = images - model.reconstruct(images, values)[1].image
         steps = missed.diff(dim=2)[images[:, :, 1:] > 0.05]
+
+        # 1.48 median deviations are one SD, and a step between two pixels has the noise of both.
         model.grain[...] = steps.abs().median().nan_to_num() * 1.48 / 2**0.5
         return {"reconstruction_error": float(missed.abs().mean())}
 

@@ -15,7 +15,9 @@ _MODEL = click.option(
     type=click.Path(exists=True, path_type=Path),
     help="A checkpoint or a training folder.  [default: the one for scar/dementia]",
 )
-_PATIENT = click.option("--patient", help="The CSV's column of patients, who are then never split.")
+_PATIENT = click.option(
+    "--patient", help="The CSV's column of patients.  [default: found by its name, or in the paths]"
+)
 _SIZE = click.option("--size", type=click.IntRange(2), help="Use only this many rows.")
 
 
@@ -160,6 +162,8 @@ def evaluate(
     train, test = read("train", size), read("test", size)
     train = train if train.edges else replace(train, edges=tuple(generator.edges))
     table = without_truth(generator, fit_predictor(train, steps, 0), train, test)
+    if left_out := table.attrs["left_out"]:
+        click.echo(f"Left out {left_out} test images of patients that the model was trained on.")
     click.echo(write_report(output, {"readings": table}, {"conditioning": generator.kind}))
 
 
