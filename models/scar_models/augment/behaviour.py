@@ -57,7 +57,7 @@ def without_truth(
     if not len(test):
         raise ScarError("The model was trained on every patient of this test split.")
     graph, coding = _graph(train), reader.coding
-    before, learnt = _soft(reader, test), _soft(reader, train)
+    before, learnt = _readings(reader, test), _readings(reader, train)
 
     def error(read: np.ndarray, truth: np.ndarray, name: str) -> float:
         if test.columns[test.index(name)].categories:
@@ -73,7 +73,7 @@ def without_truth(
         if children:
             proxy.fit(learnt[known][:, children], (pool - mean) / spread)
         edited = test.with_rows(_edit(model, test, name, torch.tensor(wanted)), len(test))
-        for images, after in (("counterfactual", _soft(reader, edited)), ("unedited", before)):
+        for images, after in (("counterfactual", _readings(reader, edited)), ("unedited", before)):
             parents = {parent: test.index(parent) for parent in graph.pred[name]}
             moved = [error(after[:, p], before[:, p], parent) for parent, p in parents.items()]
             inferred = error(proxy.predict(after[:, children]), goal, name) if children else np.nan
@@ -97,7 +97,7 @@ def _edit(
         yield model.counterfactual(images, values, {name: new})
 
 
-def _soft(reader: Predictor, table: ImageTable) -> np.ndarray:
+def _readings(reader: Predictor, table: ImageTable) -> np.ndarray:
     """Standardised readings; for two categories, the chance of the second."""
     readings = reader.read_table(table)
     best = reader.best(readings)

@@ -28,6 +28,7 @@ class Generator(nn.Module):
     """Images are `[B, *shape]`. Values are `[B, variables]` as an `ImageTable` stores them."""
 
     grain: torch.Tensor
+    """The SD of the fine noise that the decoder leaves out, which `sample` adds."""
 
     def __init__(
         self,

@@ -78,7 +78,10 @@ def maximum_mean_discrepancy(a: np.ndarray, b: np.ndarray) -> float:
 
 
 def diversity(made: np.ndarray, wanted: np.ndarray) -> dict[str, float]:
-    """The paper's four. A point is isolated if no other is as near as is usual among real ones."""
+    """The paper's four measures of how varied the `made` vectors are, beside the real `wanted`.
+
+    A point is isolated if its nearest neighbour is further than is usual among real ones.
+    """
 
     def nearest(points: np.ndarray) -> np.ndarray:
         return np.partition(distance.cdist(points, points), 1, axis=1)[:, 1]

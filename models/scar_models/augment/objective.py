@@ -12,9 +12,11 @@ from scar_models.augment.vae import Decoded
 PIXEL_SD = 0.12
 """The likelihood's spread. It is wide, so that the decoder prefers the variables to the latents."""
 SUPERVISION, STIFFNESS = 30.0, 0.15
+"""The weights of the predictor's errors, and of the deformation's squared slopes."""
 HEAD_START, PRUNING = 0.1, 1.15e-3
 """The share of training in which only affine effects act; then, how fast weak effects fade."""
-WARM_UP, REGULARISE_EVERY = 0.4, 0.25
+WARM_UP, REGULARISED_SHARE = 0.4, 0.25
+"""The share of training before counterfactuals are regularised; then, the share of steps."""
 
 
 class Objective(nn.Module):
@@ -23,6 +25,7 @@ class Objective(nn.Module):
         self.model = model
 
     def forward(self, batch: Sequence[torch.Tensor], progress: float) -> dict[str, torch.Tensor]:
+        """The named losses of `(images, values)`. `progress` runs from 0 to 1 over training."""
         model, encoder, (images, values) = self.model, self.model.vae.encoder, batch
         if progress > HEAD_START:
             model.vae.prune(PRUNING * (1.05 - progress))
@@ -46,12 +49,12 @@ class Objective(nn.Module):
             "prediction": SUPERVISION * errors.sum(),
         }
         if missing.any():
-            losses["mechanisms"] = self._mechanisms(readings, standard, missing)
-        if progress > WARM_UP and torch.rand(()) < REGULARISE_EVERY:
-            losses["counterfactual"] = self._cycle(images, decoded, standard)
+            losses["mechanisms"] = self._mechanism_loss(readings, standard, missing)
+        if progress > WARM_UP and torch.rand(()) < REGULARISED_SHARE:
+            losses["counterfactual"] = self._counterfactual_loss(images, decoded, standard)
         return {name: loss / 100 for name, loss in losses.items()}
 
-    def _mechanisms(
+    def _mechanism_loss(
         self, readings: Sequence[torch.Tensor], standard: torch.Tensor, missing: torch.Tensor
     ) -> torch.Tensor:
         """An observed value trains its mechanism. An imputed one is drawn to it, by their KL."""
@@ -71,7 +74,7 @@ class Objective(nn.Module):
             total = total + torch.where(missing[:, n], divergence, fit).mean()
         return total
 
-    def _cycle(
+    def _counterfactual_loss(
         self, images: torch.Tensor, decoded: Decoded, standard: torch.Tensor
     ) -> torch.Tensor:
         """Decode a counterfactual, whose variables and latents the encoder should recover."""

@@ -64,16 +64,16 @@ def run_study(
         write(folder / STUDY_FILE, json.dumps(settings, indent=1).encode())
         data = StudyData(study, folder / "data", parallel=parallel, progress=progress)
         grid = list(product(study.seeds, study.biases, study.labels))
-        cells = (
-            _Cell(study, data, embed, folder / "runs", *key)
+        runs = (
+            _Setting(study, data, embed, folder / "runs", *key)
             for key in tqdm(grid, "Study", unit="setting", disable=not progress)
         )
-        results = pd.DataFrame(row for cell in cells for row in cell.results())
+        results = pd.DataFrame(row for run in runs for row in run.results())
         write_study_report(results, folder, settings)
     return results
 
 
-class _Cell:
+class _Setting:
     """One seed, bias and share of labels."""
 
     def __init__(

@@ -24,7 +24,7 @@ class StudyData:
     def __init__(self, study: Study, folder: Path, **options: Any) -> None:
         self._study, self._folder = study, folder
         self._read = partial(study.source.read, **options)
-        self.pool = self._kept("pool", partial(self._read, "train", study.pool_size))
+        self.pool = self._cached("pool", partial(self._read, "train", study.pool_size))
         """The unbiased rows from which each training set is drawn."""
         for name in (study.target, study.attribute):
             categories(self.pool, name)
@@ -34,12 +34,12 @@ class StudyData:
         """The test sets, by the prefix of their scores."""
         study, columns = self._study, self.pool.columns
         read = partial(self._read, "test", study.test_size, columns=columns)
-        tests = {"": self._kept("test", read)}
+        tests = {"": self._cached("test", read)}
         if isinstance(study.shift, str):
             other = replace(study.source, name=study.shift)
             tests["shifted_"] = self._other_site(other)
         elif study.shift:
-            tests["shifted_"] = self._kept("shifted", partial(read, do=study.shift))
+            tests["shifted_"] = self._cached("shifted", partial(read, do=study.shift))
         return {key: labelled(table, study.target, study.attribute) for key, table in tests.items()}
 
     @cached_property
@@ -48,7 +48,7 @@ class StudyData:
         columns = self.pool.columns
         flip = partial(_flip, columns[self.pool.index(self._study.target)])
         read = partial(self._read, "train", self._study.pool_size, columns=columns, pairs=flip)
-        return self._kept("true", read)
+        return self._cached("true", read)
 
     def _other_site(self, other: Source) -> ImageTable:
         """The rows of a second CSV, without the people who are in the pool, by image or by id."""
@@ -64,7 +64,7 @@ class StudyData:
             warnings.warn(f"{message} {advice}", stacklevel=2)
         return new
 
-    def _kept(self, name: str, read: Callable[[], ImageTable]) -> ImageTable:
+    def _cached(self, name: str, read: Callable[[], ImageTable]) -> ImageTable:
         """The table saved under `name`, which is read and saved the first time."""
         images = self._folder / f"{name}.npy"
 

@@ -19,10 +19,14 @@ from scar_models.augment.coding import Coding
 from scar_models.augment.predictor import STRIDE, SUMMARY, WIDTHS, Predictor, conv
 
 TOP_LATENT = 24
+"""The length of the vector latent."""
 MAP_LATENTS = (3, 2)
+"""The channels of the coarse and of the fine latent map."""
 DECODER_WIDTHS = (32, 24, 16)
 WEAK_LOCAL, WEAK_AFFINE = 0.07, 0.015
+"""`prune` shrinks a variable's local and affine effects where they are smaller than these."""
 NEGLIGIBLE = 0.004
+"""An effect below this is the optimiser's jitter, and is not drawn."""
 
 
 class Decoded(NamedTuple):
@@ -55,6 +59,9 @@ class HierarchicalVAE(nn.Module):
         self.injections = nn.ModuleList(conv(d, z, state, size=1) for state, _, z in levels)
         self.out = conv(d, DECODER_WIDTHS[-1], outputs)
         half = [side * STRIDE // 2 for side in self.encoder.cells]
+
+        # The variables and the vector latent each act through a field and an affine map: `direct`
+        # and `affine` are the variables', `broad` and `pose` the latent's. Checkpoints name them.
         self.direct = nn.Parameter(torch.zeros(width, outputs, *half))
         self.broad = nn.Parameter(torch.zeros(TOP_LATENT, outputs, *self.encoder.cells))
         self.affine = nn.Parameter(torch.zeros(width, d, d + 1))
@@ -102,6 +109,7 @@ class HierarchicalVAE(nn.Module):
 
     def carry(self, images: torch.Tensor, before: Decoded, after: Decoded) -> torch.Tensor:
         """The decoder's new image, plus what it missed of the real one, moved to the new places."""
+        # Two damped fixed-point steps find, for each new place, where the old image showed it.
         move = after.shift - before.shift
         for _ in range(2):
             move = move + 0.7 * (after.shift - _sample(before.shift, move, "border") - move)
@@ -116,6 +124,7 @@ class HierarchicalVAE(nn.Module):
         sample: bool = False,
         freedom: float = 1,
     ) -> Decoded:
+        """Decode from coarse to fine, with given `latents` or those inferred from `features`."""
         used, divergence = list(latents), variables.new_zeros(len(variables))
 
         def draw(posterior: torch.Tensor) -> None:

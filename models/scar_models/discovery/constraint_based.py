@@ -20,12 +20,18 @@ def pc(data: np.ndarray, allowed: np.ndarray) -> np.ndarray:
         node_names=names,
         max_k=MAX_CONDITIONS,
     )
+
+    # `marks[i, j]` is the end at `i`: -1 for a tail, 1 for an arrow. PC leaves an arrow at both
+    # ends where its tests disagree, which is as undecided as two tails.
     marks = found.G.graph
     return ((marks == -1) | ((marks == 1) & (marks.T == 1))) * 1.0
 
 
 def _prior(allowed: np.ndarray) -> BackgroundKnowledge:
-    """causal-learn scans its rules for every edge, and refuses a subclass that would not."""
+    """Answer from `allowed`, by replacing a method that causal-learn calls for every edge.
+
+    Its own method scans all rules each time, which is slow, and it refuses a subclass.
+    """
     prior = BackgroundKnowledge()
     prior.is_forbidden = lambda cause, effect: (
         not allowed[int(cause.get_name()), int(effect.get_name())]

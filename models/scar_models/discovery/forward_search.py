@@ -13,7 +13,8 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
-from ges.main import insert
+
+from scar_models.discovery.ges_library import insert
 
 Nodes = frozenset[int]
 LocalScore = Callable[[int, Nodes], float]
@@ -24,10 +25,11 @@ class _Insertion(NamedTuple):
     """Add `cause -> effect`, and point the undirected edges from `turned` at `effect`."""
 
     loss: float
+    """Minus the gain in score, so that the best sorts first."""
     cause: int
     effect: int
     turned: list[int]
-    gates: Nodes
+    blockers: Nodes
     """Every way back from `effect` to `cause` must pass one of these."""
 
 
@@ -38,17 +40,18 @@ def forward(
     graph = np.zeros(allowed.shape)
     insertions = cache(partial(_insertions, score, allowed))
     while True:
-        ahead, behind = (
+        # An undirected neighbour is among both a node's successors and its predecessors.
+        successors, predecessors = (
             [frozenset(np.flatnonzero(r).tolist()) for r in g] for g in (graph, graph.T)
         )
         found = []
-        for node, (after, before) in enumerate(zip(ahead, behind, strict=True)):
-            neighbours = tuple((n, ahead[n] | behind[n]) for n in sorted(after & before))
+        for node, (after, before) in enumerate(zip(successors, predecessors, strict=True)):
+            neighbours = tuple((n, successors[n] | predecessors[n]) for n in sorted(after & before))
             found.append(insertions(node, before - after, after | before, neighbours))
-        valid = (i for i in sorted(chain(*found)) if not _leads_back(ahead, i))
+        valid = (i for i in sorted(chain(*found)) if not _leads_back(successors, i))
         if (best := next(valid, None)) is None:
             return graph
-        graph = complete(insert(best.cause, best.effect, best.turned, graph))
+        graph = complete(insert(graph, best.cause, best.effect, best.turned))
 
 
 def _insertions(
@@ -59,7 +62,10 @@ def _insertions(
     adjacent: Nodes,
     neighbours: Sequence[tuple[int, Nodes]],
 ) -> list[_Insertion]:
-    """Those that gain. `neighbours` are the undirected ones, each with the nodes adjacent to it."""
+    """The insertions into `effect` that raise the score.
+
+    `neighbours` are the nodes joined to it by undirected edges, each with its own adjacent nodes.
+    """
     beside, found = dict(neighbours), []
     for cause in set(np.flatnonzero(allowed[:, effect]).tolist()) - adjacent:
         shared = frozenset(n for n in beside if cause in beside[n])
@@ -80,10 +86,11 @@ def _cliques(base: Nodes, others: list[int], beside: Mapping[int, Nodes]) -> Ite
             yield from _cliques(base | {node}, others[place:], beside)
 
 
-def _leads_back(ahead: Sequence[Nodes], insertion: _Insertion) -> bool:
-    seen, front = {insertion.effect, *insertion.gates}, [insertion.effect]
+def _leads_back(successors: Sequence[Nodes], insertion: _Insertion) -> bool:
+    """Whether a path from the effect to the cause avoids the blockers, and would close a cycle."""
+    seen, front = {insertion.effect, *insertion.blockers}, [insertion.effect]
     while front:
-        new = ahead[front.pop()] - seen
+        new = successors[front.pop()] - seen
         seen |= new
         front += new
     return insertion.cause in seen

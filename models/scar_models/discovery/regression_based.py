@@ -1,4 +1,7 @@
-"""Methods that find an order and then regress: DirectLiNGAM, and the sort-and-regress baseline."""
+"""Methods that find an order and then regress: DirectLiNGAM, and the sort-and-regress baseline.
+
+This is the one file that uses lingam, whose `predict_adaptive_lasso` is a helper of its own.
+"""
 
 import sys
 from collections.abc import Sequence

@@ -2,16 +2,14 @@
 
 from functools import partial
 
-import ges as library
 import numpy as np
-from ges import utils
-from ges.scores.gauss_obs_l0_pen import GaussObsL0Pen
 
+from scar_models.discovery import ges_library
 from scar_models.discovery.forward_search import forward
 
 
 def ges(data: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-    """An edge that stays undirected is set both ways.
+    """The `[cause, effect]` graph of `[n, d]` data. An undirected edge is set both ways.
 
     The score is a sum over nodes. So a node that may cause nothing chooses its parents apart from
     all others of its kind, which turns one slow search into many quick ones.
@@ -28,9 +26,9 @@ def ges(data: np.ndarray, allowed: np.ndarray) -> np.ndarray:
 
 
 def _search(data: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-    score, complete = GaussObsL0Pen(data), partial(_complete, allowed=allowed)
+    score, complete = ges_library.bic_score(data), partial(_complete, allowed=allowed)
     start = forward(score.local_score, allowed, complete)
-    return library.fit(score, complete, start, phases=["backward"])[0]
+    return ges_library.backward(score, start, complete)
 
 
 def _complete(graph: np.ndarray, allowed: np.ndarray) -> np.ndarray:
@@ -39,11 +37,11 @@ def _complete(graph: np.ndarray, allowed: np.ndarray) -> np.ndarray:
     An edge that the data leaves undirected keeps its one allowed direction, and so does an edge
     whose reversal would then close a cycle or make a collider that the data does not have.
     """
-    equivalent = utils.pdag_to_cpdag(graph)
+    equivalent = ges_library.equivalence_class(graph)
     complete = equivalent * allowed
     if (complete == equivalent).all():
         return complete
-    colliders = utils.vstructures(complete)
+    colliders = ges_library.colliders(complete)
     for i, j in np.argwhere(complete * complete.T):
         trial = complete.copy()
         trial[j, i] = 0
@@ -54,6 +52,6 @@ def _complete(graph: np.ndarray, allowed: np.ndarray) -> np.ndarray:
 
 def _has_extension(graph: np.ndarray, colliders: set[tuple[int, int, int]]) -> bool:
     try:
-        return utils.vstructures(utils.pdag_to_dag(graph)) == colliders
+        return ges_library.colliders(ges_library.any_dag(graph)) == colliders
     except ValueError:
         return False

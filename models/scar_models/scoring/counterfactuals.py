@@ -128,6 +128,8 @@ def _values(sample: Sample, names: list[str]) -> dict[str, float]:
 def _run(
     model: Model, factual: Sample, true: Sample, there: dict[str, float], back: dict[str, float]
 ) -> tuple[np.ndarray, ...]:
+    """The model's counterfactual, its image after changing nothing, and after going back again."""
+
     def call(image: np.ndarray, world: Sample, do: dict[str, float]) -> np.ndarray:
         shown = {
             "id": world["id"],
