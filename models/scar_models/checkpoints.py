@@ -39,7 +39,8 @@ def load(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, torch.Tensor]
     try:
         with safe_open(path, "pt") as file:
             about = json.loads((file.metadata() or {})["scar"])
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            # `get_tensor` maps the file, and Windows refuses to replace a file that is mapped.
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         check_format_version(about["format"], FORMAT_VERSION)
         if about["kind"] != kind:
             raise ValueError(f"it holds a {about['kind']}")

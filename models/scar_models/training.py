@@ -56,15 +56,21 @@ def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
+def best_precision() -> str:
+    """What `auto` stands for. GPUs before Ampere only emulate bf16, far slower than their fp16."""
+    if not torch.cuda.is_available():
+        return "no"
+    return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+
+
 def start(plan: Plan) -> Accelerator:
     """Choose the device, join the other processes if there are any, and seed the weights."""
     cuda = torch.cuda.is_available()
-    mixed = "bf16" if cuda and torch.cuda.is_bf16_supported() else "fp16" if cuda else "no"
     torch.manual_seed(plan.seed)
     torch.set_flush_denormal(True)
     return Accelerator(
         cpu=not cuda,
-        mixed_precision=mixed if plan.precision == "auto" else plan.precision,
+        mixed_precision=best_precision() if plan.precision == "auto" else plan.precision,
         kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True)],
     )
 
@@ -191,10 +197,8 @@ class _Run:
             groups.setdefault(group, {})[name] = tensor
         self.objective.load_state_dict(groups.pop("model"))
         state = {int(index): values for index, values in groups.items()}
-        for (
-            index,
-            values,
-        ) in state.items():  # The fused optimiser needs each parameter's own layout.
+        # The fused optimiser needs its state in the memory layout of each parameter.
+        for index, values in state.items():
             like = self.optimiser.param_groups[0]["params"][index]
             values |= {k: torch.empty_like(like).copy_(v) for k, v in values.items() if v.ndim}
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state})
