@@ -1,4 +1,5 @@
 import json
+from itertools import islice
 
 import datasets
 import numpy as np
@@ -128,3 +129,78 @@ def test_stock_methods_see_real_voxels(tmp_path):
 @given(st.integers(1, 300), st.integers(0, 2**64))
 def test_a_shuffle_is_a_permutation(size, key):
     assert sorted(Order(range(size)).shuffled(key)) == list(range(size))
+
+
+def test_threads_change_neither_order_nor_values_nor_resuming():
+    threaded, fresh = (stream(shuffle=True, threads=2) for _ in range(2))
+    for one, other in zip(threaded, stream(shuffle=True), strict=True):
+        assert_same(one, other)
+    seen = ids(islice(threaded, 5))
+    fresh.load_state_dict(threaded.state_dict())
+    assert seen + ids(fresh) == ids(threaded)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_keys_that_are_not_named_are_not_computed(threads, rendered):
+    keys = ["variables", "id"]
+    for dataset in (
+        stream(keys=keys, threads=threads),
+        stream(threads=threads).select_columns(keys),
+    ):
+        assert dataset.column_names == keys
+        assert [list(sample) for sample in dataset] == [keys] * 12
+    assert rendered == []
+    with pytest.raises(scar.ScarError, match="variables"):
+        stream(keys="variable")
+
+
+def passes(dataset, **options):
+    loader = DataLoader(dataset, None, **options)
+    return ids(loader), ids(loader)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_dataloader_reshuffles_a_shuffled_stream_in_each_pass(workers):
+    first, second = passes(stream(keys="id", shuffle=True).map(dict), num_workers=workers)
+    assert first != second
+    assert sorted(first) == sorted(second) == list(range(12))
+    assert passes(stream(keys="id"), num_workers=workers) == (list(range(12)),) * 2
+
+
+def test_reshuffling_never_moves_a_subject_between_take_and_skip():
+    mapped = stream(keys="id", shuffle=True).map(dict)
+    for held_out, rest in zip(passes(mapped.take(4)), passes(mapped.skip(4)), strict=True):
+        assert held_out + rest == ids(mapped)
+
+
+def test_a_later_pass_resumes():
+    dataset, fresh = (stream(keys="id", shuffle=True) for _ in range(2))
+    expected = passes(stream(keys="id", shuffle=True))[1]
+    ids(DataLoader(dataset, None))
+    seen = ids(islice(DataLoader(dataset, None), 5))
+    fresh.load_state_dict(dataset.state_dict())
+    rest, following = passes(fresh)
+    assert seen + rest == expected
+    assert following == passes(dataset)[0]
+
+
+def test_ranks_come_from_the_job_even_in_spawned_workers(monkeypatch):
+    dataset = stream(size=9, keys="id")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "0")
+    first, second = passes(dataset, num_workers=1, multiprocessing_context="spawn")
+    assert first != second
+    assert len(first) == len(second) == 4
+    assert {*first, *second} <= {0, 2, 4, 6, 8}
+    assert len(ids(stream(size=9, keys="id", world_size=1))) == 9
+
+
+def test_the_private_names_of_datasets_are_where_the_adapter_expects():
+    advice = "`datasets` has changed: mend streaming/datasets_adapter.py."
+    dataset = datasets.IterableDataset.from_generator(lambda: iter([{"id": 0}])).take(1)
+    for name in ("_ex_iterable", "_formatting", "_state_dict", "_starting_state_dict"):
+        assert name in vars(dataset), advice
+    assert hasattr(dataset._ex_iterable, "ex_iterable"), advice
+    for method in ("__init__", "__iter__", "_iter_pytorch"):
+        called = getattr(datasets.IterableDataset, method).__code__.co_names
+        assert "_prepare_ex_iterable_for_iteration" in called, advice
