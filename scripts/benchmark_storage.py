@@ -1,8 +1,7 @@
 """Writing, reading and loading 1 mm `chain` subjects, in G, beside MONAI and TorchIO on .nii.gz."""
 
 import tempfile
-import time
-from itertools import cycle, islice
+from itertools import cycle
 from pathlib import Path
 
 import click
@@ -52,20 +51,11 @@ def many_processes(folder: Path, size: int) -> None:
     (_, small), (one, large), (two, _) = (generate(folder, *run) for run in runs)
     print(f"scar generate: {one:.0f} s with one worker, {two:.0f} s with two: {one / two:.2f}")
     print(f"Peak memory with one: {small:.0f} MB for 100 subjects, {large:.0f} MB for {size}")
-    none, one, two = map(loader_rate, range(3))
-    print(f"DataLoader, subjects a second by workers: {none:.1f}, {one:.1f}, {two:.1f}")
 
 
 def generate(folder: Path, size: int, workers: int) -> tuple[float, float]:
     options = f"--split train --size {size} --workers {workers} -o {size}-{workers}"
     return run_scar(f"generate chain {options}", folder)
-
-
-def loader_rate(workers: int) -> float:
-    batches = iter(dataloader("chain", num_workers=workers))
-    list(islice(batches, 8))
-    began = time.perf_counter()
-    return sum(1 for _ in islice(batches, 200)) / (time.perf_counter() - began)
 
 
 @click.command(help=__doc__)

@@ -1,49 +1,43 @@
 """One call from any source to a PyTorch `DataLoader`."""
 
-import os
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain, islice, tee
+from typing import Any
 
-import cloudpickle
-import numpy as np
-import torch
-from torch.utils.data import DataLoader, Dataset, default_collate
-
-from scar_datasets.cohort import Cohort, Do, Source
+from scar_datasets.cohort import Cohort, Do
 from scar_datasets.errors import ScarError
 from scar_datasets.inputs.checks import whole
-from scar_datasets.sample import LazySample, Sample, Schema
+from scar_datasets.sample import Sample
 from scar_datasets.simulate.recipe import MAX_SIZE
-from scar_loaders.schedule import Item, Schedule
+from scar_datasets.streaming.processes import process_group
+from scar_datasets.streaming.subjects import check_keys
+from scar_datasets.streaming.threads import MAX_THREADS, map_ahead
+from scar_loaders.collate import Collate
+from scar_loaders.items import Items, Pairs
+from scar_loaders.samplers import AllBatches, Progress
+from scar_loaders.schedule import Schedule
+from scar_loaders.seeding import SeededTransform
+from scar_loaders.sources import AnySource, Subjects, as_cohort, simulated
+from scar_loaders.torch_adapter import OwnBatchesLoader
 from scar_loaders.views import View, Volumes
 
-Pairs = Do | Callable[[Mapping[str, float], np.random.Generator], Do]
+__all__ = ["Loader", "Subjects", "dataloader", "process_group"]
+
 Transform = Callable[[Sample], Any]
-
-
-class Subjects(Protocol):
-    """What a loader needs of a `Cohort`."""
-
-    schema: Schema
-    split: str
-    seed: int
-
-    def __len__(self) -> int: ...
-
-    def __getitem__(self, index: int) -> Sample: ...
-
-    def lazy(self, index: int) -> LazySample: ...
+_SAMPLING_OPTIONS = ("sampler", "batch_sampler", "shuffle", "batch_size", "drop_last")
 
 
 def dataloader(
-    source: Source | Subjects,
+    source: AnySource,
     split: str | None = None,
     *,
     batch_size: int = 1,
     view: View | None = None,
+    keys: str | Iterable[str] | None = None,
     pairs: Pairs | None = None,
     transform: Transform | None = None,
+    threads: int = 1,
     train: bool | None = None,
     shuffle: bool | None = None,
     endless: bool = False,
@@ -61,148 +55,129 @@ def dataloader(
 
     Args:
         source: Anything that `Cohort` accepts, with its `split`, `size`, `seed`, `resolution`,
-            `spread` and `do`; or a `Cohort`, or `BratsCases`.
+            `spread` and `do`; or a `Cohort`, `BratsCases`, or a torch `Subset` of either.
         batch_size: Subjects in a batch. Each gives as many items as the view takes from it.
         view: `Volumes()`, the default, or `Patches(...)` or `Slices(...)`.
+        keys: The keys of a sample to deliver. The others are not computed.
         pairs: An intervention, or a function of a subject's variables and a NumPy generator that
             returns one. Each item is then `{"factual": ..., "counterfactual": ...}`.
-        transform: Applied to each item, in the workers. Torch's generator is seeded for the item.
+        transform: Applied to each item. The generators of torch, NumPy, Python and MONAI are seeded
+            for the subject and, in training, the epoch.
+        threads: Render ahead in this many threads. The order and the values stay the same.
         train: Give every rank the same number of subjects. Otherwise every subject arrives, once.
             The default is true for the split `train`.
         shuffle: A new order in each epoch. The default is `train`.
         endless: Go on with new subjects for ever.
         rank, world_size: By default those of `torch.distributed` or of `torchrun`.
         loader_options: For `DataLoader`, such as `num_workers` and `pin_memory`.
+
+    Raises:
+        ScarError: The source cannot be opened, or an option does not suit it.
+
+    Example:
+        for batch in dataloader("scar/chain", batch_size=2, keys=["image", "variables"], threads=2):
+            print(batch["image"].shape, batch["variables"]["A"])
     """
     cohort = as_cohort(
         source, split, size=size, seed=seed, resolution=resolution, spread=spread, do=do
     )
     view = view or Volumes()
     view.check(cohort.schema)
-    if pairs is not None or endless:
+    if endless:
         if not isinstance(cohort, Cohort):
-            raise ScarError("Only simulated data has counterfactual pairs, or no end.")
-        cohort = cohort.endless() if endless else cohort
+            raise ScarError("Only a whole simulated cohort can be endless.")
+        cohort = cohort.endless()
+    if pairs is not None:
+        if (simulation := simulated(cohort)) is None:
+            raise ScarError("Only simulated data has counterfactual pairs.")
         if isinstance(pairs, Mapping):
-            cohort.screen(do=pairs)
-    found_rank, found_world = process_group()
-    world_size = whole("world_size", found_world if world_size is None else world_size, 1, 2**20)
+            simulation.screen(do=pairs)
+    if any(loader_options.get(name) is not None for name in _SAMPLING_OPTIONS):
+        raise ScarError("For a sampler of your own, give `loader.dataset` to torch's `DataLoader`.")
     train = cohort.split == "train" if train is None else train
-    if train and len(cohort) < world_size:
-        raise ScarError(f"{len(cohort)} subjects are too few to share among {world_size} ranks.")
     schedule = Schedule(
         size=len(cohort),
         batch_size=whole("batch_size", batch_size, 1, MAX_SIZE),
-        rank=whole("rank", found_rank if rank is None else rank, 0, world_size - 1),
-        world_size=world_size,
+        rank=0,
+        world_size=1,
         seed=cohort.seed,
         train=train,
         shuffle=train if shuffle is None else shuffle,
         endless=endless,
         drop_last=drop_last,
     )
-    return Loader(_Items(cohort, view, pairs, transform, train), schedule, **loader_options)
+    items = Items(
+        cohort,
+        view,
+        check_keys(keys, cohort.schema),
+        pairs,
+        None if transform is None else SeededTransform(transform),
+        whole("threads", threads, 1, MAX_THREADS),
+        Progress(schedule, rank, world_size),
+    )
+    return Loader(items, **loader_options)
 
 
-def as_cohort(source: Source | Subjects, split: str | None = None, **options: Any) -> Subjects:
-    """Open a source, or pass a `Cohort` through."""
-    if isinstance(source, Source):
-        return Cohort(source, split, **options)
-    if given := [name for name, value in {"split": split, **options}.items() if value is not None]:
-        raise ScarError(f"The cohort already fixes {', '.join(given)}; give them to `Cohort`.")
-    return source
-
-
-class Loader(DataLoader[Any]):
+class Loader(OwnBatchesLoader):
     """A `DataLoader` that moves to the next epoch when one ends, and resumes exactly.
 
     A pass that is broken off starts again; an endless one goes on from where it stopped.
     """
 
-    def __init__(
-        self, items: "_Items", schedule: Schedule, collate_fn: Any = default_collate, **options: Any
-    ) -> None:
-        super().__init__(items, batch_sampler=schedule, collate_fn=collate_fn, **options)
-        self.cohort, self._schedule, self._delivered = items.cohort, schedule, 0
+    def __init__(self, dataset: Items, **options: Any) -> None:
+        # To predict, Lightning builds the loader again with samplers that it has wrapped.
+        options = {name: value for name, value in options.items() if name not in _SAMPLING_OPTIONS}
+        if options.get("collate_fn") is None:
+            fresh = dataset.transform is None and simulated(dataset.cohort) is not None
+            options["collate_fn"] = Collate(owns_items=fresh)
+        progress, schedule = dataset.progress, dataset.progress.schedule()
+        rows = schedule.batch_size * dataset.view.per_subject
+        all_batches = AllBatches(progress, rows, schedule.drop_last)
+        super().__init__(dataset, batch_sampler=all_batches, **options)
+        # Training may leave subjects out and never repeats one. `drop_last` tells Accelerate that
+        # `gather_for_metrics` has no repeats to remove.
+        self.show(sampler=progress, drop_last=schedule.drop_last or schedule.train)
+        self.cohort, self._progress = dataset.cohort, progress
+        self.own_batches = _OwnBatches(dataset, ahead=dataset.threads > 1 and not self.num_workers)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        schedule = self._schedule
-        self._delivered = schedule.start = self._delivered if schedule.endless else schedule.start
+        self._progress.begin_pass()
         for batch in super().__iter__():
-            self._delivered += 1
-            schedule.start = 0
-            if not schedule.endless and self._delivered == len(schedule):
-                self.set_epoch(schedule.epoch + 1)
+            self._progress.count_batch()
             yield batch
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next pass's epoch. Naming the current one keeps a resumed position."""
-        if epoch != self._schedule.epoch and not self._schedule.endless:
-            self._schedule.epoch, self._schedule.start, self._delivered = epoch, 0, 0
+        self._progress.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, int]:
         """The position after the last batch that was handed over. It is the same on every rank."""
-        state = asdict(self._schedule) | {"start": self._delivered}
-        del state["rank"]
-        return state
+        return self._progress.state_dict()
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
-        """Make the next pass go on from a saved position."""
-        for name, value in self.state_dict().items():
-            if name not in ("epoch", "start") and state[name] != value:
-                raise ScarError(f"The state was saved with {name}={state[name]}, not {value}.")
-        self._schedule.epoch = state["epoch"]
-        self._schedule.start = self._delivered = state["start"]
+        """Make the next pass go on from a saved position.
+
+        Raises:
+            ScarError: The state is from a loader with another size, seed or number of ranks.
+        """
+        self._progress.load_state_dict(state)
 
 
 @dataclass
-class _Items(Dataset[Any]):
-    cohort: Subjects
-    view: View
-    pairs: Pairs | None
-    transform: Transform | None
-    train: bool
+class _OwnBatches:
+    """This process's batches. With `ahead`, threads have rendered their subjects already."""
+
+    items: Items
+    ahead: bool
 
     def __len__(self) -> int:
-        return len(self.cohort)
+        return len(self.items.progress.schedule())
 
-    def __getitem__(self, subject: int) -> Any:
-        return self._items(0, subject)[0]
-
-    def __getstate__(self) -> bytes:
-        """Lambdas must reach workers that are not forked, as on macOS and from Python 3.14."""
-        return cloudpickle.dumps(vars(self))
-
-    def __setstate__(self, state: bytes) -> None:
-        vars(self).update(cloudpickle.loads(state))
-
-    def __getitems__(self, batch: list[Item]) -> list[Any]:
-        return [item for epoch, subject in batch for item in self._items(epoch, subject)]
-
-    def _items(self, epoch: int, subject: int) -> list[Any]:
-        """Random choices depend only on the seed, the subject and, in training, the epoch."""
-        rng = np.random.default_rng([self.cohort.seed, subject, epoch * self.train])
-        factual = self.cohort.lazy(subject)
-        choices = self.view.choose(factual, rng)
-        items = [self.view.read(factual, windows) for windows in choices]
-        if self.pairs is not None:
-            do = self.pairs(factual["variables"], rng) if callable(self.pairs) else self.pairs
-            assert isinstance(self.cohort, Cohort)
-            other = self.cohort.lazy(subject, do)
-            shared = {name: other["variables"][name] for name in factual["variables"]}
-            others = (self.view.read(other, windows) | {"variables": shared} for windows in choices)
-            items = [
-                {"factual": a, "counterfactual": b} for a, b in zip(items, others, strict=True)
-            ]
-        if self.transform is None:
-            return items
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(int(rng.integers(2**63)))
-            return [self.transform(item) for item in items]
-
-
-def process_group() -> tuple[int, int]:
-    """This process's rank, and the number of processes."""
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return torch.distributed.get_rank(), torch.distributed.get_world_size()
-    return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+    def __iter__(self) -> Iterator[list[Any]]:
+        items, schedule = self.items, self.items.progress.schedule()
+        if not self.ahead:
+            return iter(schedule)
+        batches, coming = tee(schedule)
+        subjects = chain.from_iterable(coming)
+        rendered = map_ahead(items.render, subjects, items.threads, schedule.batch_size - 1)
+        return (list(islice(rendered, len(batch))) for batch in batches)

@@ -1,15 +1,15 @@
 """Any source as MONAI `MetaTensor`s."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from monai import data
 
-from scar_datasets.cohort import Cohort, Source
 from scar_datasets.sample import Sample
-from scar_loaders.loader import as_cohort
+from scar_loaders.seeding import SeededTransform
+from scar_loaders.sources import AnySource, as_cohort
 
 
 def to_meta_tensors(sample: Sample) -> Sample:
@@ -27,12 +27,13 @@ def to_meta_tensors(sample: Sample) -> Sample:
 class Dataset(data.Dataset):
     """A map-style MONAI dataset, which workers and samplers divide correctly.
 
-    `options` are those of `Cohort`.
+    `options` are those of `Cohort`. Under any `DataLoader`, a random `transform` differs by item
+    and epoch, and `torch.manual_seed` repeats it.
     """
 
     def __init__(
         self,
-        source: Source | Cohort,
+        source: AnySource,
         split: str | None = None,
         *,
         transform: Callable[[Sample], Any] | None = None,
@@ -41,3 +42,11 @@ class Dataset(data.Dataset):
         steps = [to_meta_tensors, *([transform] if transform else [])]
         subjects: Any = as_cohort(source, split, **options)
         super().__init__(subjects, steps)
+        self._seeded = SeededTransform(self.transform)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice | Sequence):
+            return super().__getitem__(index)  # A `Subset`.
+        if self._seeded.transform is not self.transform:
+            self._seeded = SeededTransform(self.transform)
+        return self._seeded.apply_anew(self.data[index], int(index))

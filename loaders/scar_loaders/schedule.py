@@ -12,7 +12,7 @@ Item = tuple[int, int]
 
 @dataclass
 class Schedule:
-    """A batch sampler. `epoch` and `start` say where its next pass begins.
+    """A batch sampler. Its next pass begins at batch number `start` of `epoch`.
 
     In training, each rank gets the same number of subjects. The few that this leaves out are the
     next ones of a fixed order in each epoch, so all subjects miss equally often.
@@ -30,10 +30,15 @@ class Schedule:
     epoch: int = 0
     start: int = 0
 
-    def __len__(self) -> int:
+    @property
+    def subject_count(self) -> int:
+        """How many subjects this rank has in an epoch."""
         if self.endless:
             raise TypeError("An endless loader has no length.")
-        full, rest = divmod(len(self._subjects()), self.batch_size)
+        return len(self._subjects())
+
+    def __len__(self) -> int:
+        full, rest = divmod(self.subject_count, self.batch_size)
         return full + bool(rest and not self.drop_last)
 
     def __iter__(self) -> Iterator[list[Item]]:
@@ -45,10 +50,12 @@ class Schedule:
     def _subjects(self) -> Order:
         order = Order(range(self.size))
         if self.train and not self.endless:
+            # A window that is `spare` short of all subjects moves on by `spare` in each epoch.
             spare = self.size % self.world_size
             first = spare * self.epoch
             order = order.shuffled(self.seed) if self.shuffle else order
             order = Order(range(first, first + self.size - spare), order)
         if self.shuffle and not self.endless:
-            order = order.shuffled(self.seed + (self.epoch + 1 << 64))
+            # Seeds have 64 bits, so the epoch goes above them.
+            order = order.shuffled(self.seed + ((self.epoch + 1) << 64))
         return order.part(slice(self.rank, None, self.world_size))

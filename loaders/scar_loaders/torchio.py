@@ -6,19 +6,20 @@ from typing import Any
 import torch
 import torchio as tio
 
-from scar_datasets.cohort import Cohort, Source
-from scar_loaders.loader import as_cohort
+from scar_loaders.seeding import SeededTransform
+from scar_loaders.sources import AnySource, as_cohort
 
 
 class SubjectsDataset(tio.SubjectsDataset):
-    """Subjects with an `image`, `labels` and perhaps a `tumor`, for `SubjectsLoader` and `Queue`.
+    """Subjects with an `image` and its label maps, for `SubjectsLoader` and `Queue`.
 
-    `options` are those of `Cohort`.
+    `options` are those of `Cohort`. Under any loader, a random `transform` differs by item and
+    epoch, and `torch.manual_seed` repeats it.
     """
 
     def __init__(
         self,
-        source: Source | Cohort,
+        source: AnySource,
         split: str | None = None,
         *,
         transform: Callable[[tio.Subject], Any] | None = None,
@@ -26,6 +27,10 @@ class SubjectsDataset(tio.SubjectsDataset):
     ) -> None:
         self.cohort = as_cohort(source, split, **options)
         self.set_transform(transform)
+
+    def set_transform(self, transform: Callable[[tio.Subject], Any] | None) -> None:
+        super().set_transform(transform)
+        self._seeded = None if transform is None else SeededTransform(transform)
 
     def __len__(self) -> int:
         return len(self.cohort)
@@ -37,7 +42,7 @@ class SubjectsDataset(tio.SubjectsDataset):
             kind = tio.ScalarImage if key == "image" else tio.LabelMap
             sample[key] = kind(tensor=torch.from_numpy(sample[key]), affine=affine)
         subject = tio.Subject(sample)
-        return subject if self._transform is None else self._transform(subject)
+        return self._seeded.apply_anew(subject, int(index)) if self._seeded else subject
 
     def dry_iter(self) -> Sequence[tio.Subject]:
         """One placeholder for every subject. `Queue` reads only their `num_samples`."""

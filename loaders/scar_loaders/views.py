@@ -15,6 +15,7 @@ from scar_datasets.inputs.checks import index_of, number, whole
 from scar_datasets.render.grid import Window
 from scar_datasets.sample import WHOLE, LazySample, Sample, Schema
 
+Keys = Sequence[str] | None
 _TUMOR_PARTS = {
     "tumor": (1, 2, 3),
     "core": (1, 3),
@@ -25,18 +26,25 @@ _TUMOR_PARTS = {
 
 
 class View(Protocol):
+    """What a loader needs of a view."""
+
+    per_subject: int
+    """How many items it makes of each subject."""
+
     def check(self, schema: Schema) -> None:
         """Raise if the view does not suit a dataset."""
 
     def choose(self, sample: LazySample, rng: np.random.Generator) -> list[list[Window]]:
         """For each item to make of this subject, its windows."""
 
-    def read(self, sample: LazySample, windows: list[Window]) -> Sample:
-        """Make one item."""
+    def read(self, sample: LazySample, windows: list[Window], keys: Keys = None) -> Sample:
+        """Make one item, with only these keys of the sample; by default with all."""
 
 
 class Volumes:
     """Each subject whole."""
+
+    per_subject = 1
 
     def check(self, schema: Schema) -> None:
         pass
@@ -44,8 +52,8 @@ class Volumes:
     def choose(self, sample: LazySample, rng: np.random.Generator) -> list[list[Window]]:
         return [[WHOLE]]
 
-    def read(self, sample: LazySample, windows: list[Window]) -> Sample:
-        return sample.crop(windows[0])
+    def read(self, sample: LazySample, windows: list[Window], keys: Keys = None) -> Sample:
+        return _crop(sample, windows[0], keys)
 
 
 class Patches(Volumes):
@@ -131,11 +139,12 @@ class Slices:
         places = rng.choice(_find_brain(sample, rng), self.per_subject)[:, self.axis]
         return [[self._window(int(place))] for place in places]
 
-    def read(self, sample: LazySample, windows: list[Window]) -> Sample:
-        planes = [sample.crop(window) for window in windows]
+    def read(self, sample: LazySample, windows: list[Window], keys: Keys = None) -> Sample:
+        planes = [_crop(sample, window, keys) for window in windows]
         stacked = {
             key: np.concatenate([plane[key].squeeze(1 + self.axis) for plane in planes])
             for key in sample.schema.voxel_shapes
+            if key in planes[0]
         }
         return planes[0] | stacked
 
@@ -171,6 +180,11 @@ def parse_planes(text: str) -> list[str | float]:
 def overview_step(schema: Schema) -> int:
     """The stride, about 6 mm, of the overview that views choose their windows from."""
     return max(round(6 / schema.resolution), 1)
+
+
+def _crop(sample: LazySample, window: Window, keys: Keys) -> Sample:
+    part = sample.crop(window)
+    return part if keys is None else {key: part[key] for key in keys}
 
 
 def _region(schema: Schema, name: str | int) -> str:

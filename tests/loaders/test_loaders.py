@@ -9,6 +9,7 @@ import torch
 from helpers import LOOPBACK, torchrun
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.utils.data import DataLoader, Subset
 
 import scar_datasets as scar
 from scar_datasets.render.scene import Scene
@@ -199,3 +200,43 @@ def test_monai_sees_true_affines_and_every_subject(coarse):
     assert ids(batches) == list(range(7))
     assert batches[0]["image"].affine[0].diag().tolist() == [-16, -16, 16, 1]
     assert np.array_equal(batches[0]["labels"].affine[0], coarse[0]["affine"])
+
+
+def test_a_subset_is_a_source(coarse):
+    from scar_loaders import monai, torchio
+
+    subset = Subset(Subset(coarse, [6, 4, 2, 0]), torch.tensor([0, 1, 3]))
+    assert sorted(ids(dataloader(subset, batch_size=2, view=Patches(4)))) == [0, 4, 6]
+    pair = next(iter(dataloader(subset, shuffle=False, pairs={"A": 80})))["counterfactual"]
+    assert np.array_equal(pair["image"][0], coarse.counterfactual(6, {"A": 80})["image"])
+    assert monai.Dataset(subset)[1]["id"] == torchio.SubjectsDataset(subset)[1]["id"] == 4
+    with pytest.raises(scar.ScarError, match="no subject 7"):
+        dataloader(Subset(coarse, [7]))
+
+
+def test_a_subset_of_the_dataset_suits_a_plain_loader(coarse):
+    items = dataloader(coarse, view=Patches(4, per_subject=2)).dataset
+    assert ids(DataLoader(Subset(items, [5, 1, 2]), batch_size=2)) == [5, 5, 1, 1, 2, 2]
+
+
+@pytest.mark.parametrize("view", [None, Patches(4), Slices(), DEMENTIA_SLICES])
+def test_keys_choose_what_is_delivered(coarse, view):
+    whole = next(iter(dataloader(coarse, view=view)))
+    some = next(iter(dataloader(coarse, view=view, keys=["image", "id"], pairs={"A": 80})))
+    assert set(some["factual"]) == set(some["counterfactual"]) == {"image", "id"}
+    assert torch.equal(some["factual"]["image"], whole["image"])
+    with pytest.raises(scar.ScarError, match="image"):
+        dataloader(coarse, keys="imgae")
+
+
+def test_threads_resume_and_pass_errors_on(coarse):
+    loader, resumed = (dataloader(coarse, batch_size=2, threads=2) for _ in range(2))
+    seen = ids(islice(loader, 1))
+    resumed.load_state_dict(loader.state_dict())
+    assert seen + ids(resumed) == ids(dataloader(coarse))
+    with pytest.raises(ZeroDivisionError):
+        list(dataloader(coarse, threads=2, pairs=lambda variables, rng: 1 / 0))
+
+
+def test_torch_still_takes_its_batches_from_the_index_sampler():
+    assert isinstance(vars(DataLoader).get("_index_sampler"), property), "Mend torch_adapter.py."

@@ -29,7 +29,7 @@ def normalise(image: np.ndarray, reference: np.ndarray | None = None) -> np.ndar
 class NormalisedPatches(Patches):
     """Patches that are normalised by their subject's whole brain."""
 
-    def read(self, sample: LazySample, windows: list[Window]) -> Sample:
+    def read(self, sample: LazySample, windows: list[Window], keys: object = None) -> Sample:
         patch = sample.voxels(windows[0])
         brain = sample.overview(overview_step(sample.schema))["image"]
         return {
