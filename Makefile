@@ -2,12 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The release that the tests run on. Users may have any that pyproject.toml allows.
 TORCH ?= torch==2.13.0
+# `make demo FORCE=--force` replaces files in demo/ that were edited, or that 0.1.0 wrote.
+FORCE ?=
 
 .PHONY: demo test lint cards
 
 demo: .venv/.base
-	$(BIN)/scar preview scar/chain --do A=95 -o demo/chain.png
-	$(BIN)/scar table scar/chain --size 20 -o demo/chain.csv
+	$(BIN)/scar preview scar/chain --do A=95 -o demo/chain.png $(FORCE)
+	$(BIN)/scar table scar/chain --size 20 -o demo/chain.csv $(FORCE)
 	$(BIN)/scar generate chain -o scar/chain --size 4 --formats zarr,parquet,nifti
 	$(BIN)/scar verify scar/chain
 	$(BIN)/python scripts/demo.py scar/chain
