@@ -1,8 +1,13 @@
 """Run independent jobs in this process, on its cores, or on a Dask cluster."""
 
+import multiprocessing
+import os
+import sys
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import joblib
 from tqdm import tqdm
@@ -12,6 +17,7 @@ from scar_datasets.errors import ScarError, require_extra
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
 JOBS_IN_FLIGHT = 4096
+PARENT_CHECK_SECONDS = 0.5
 
 
 def run_all(
@@ -23,9 +29,7 @@ def run_all(
     """Yield each job's result as it ends. By default there is one process for each core."""
     if scheduler:
         return _on_cluster(function, iter(jobs), scheduler)
-    run = joblib.Parallel(
-        workers or -1, return_as="generator_unordered", batch_size=1, max_nbytes=None
-    )
+    run = _pool(workers, return_as="generator_unordered", batch_size=1)
     return run(map(joblib.delayed(function), jobs))
 
 
@@ -36,9 +40,37 @@ def map_in_order(
     title: str | None,
 ) -> Iterator[_Result]:
     """Each subject's result, in order. With a `title` there is a progress bar."""
-    run = joblib.Parallel(workers or -1, return_as="generator", max_nbytes=None)
+    run = _pool(workers, return_as="generator")
     results = run(map(joblib.delayed(function), subjects))
     return iter(tqdm(results, title, len(subjects), unit="subject", disable=not title))
+
+
+def _pool(workers: int | None, **options: Any) -> joblib.Parallel:
+    return joblib.Parallel(
+        workers or -1, max_nbytes=None, initializer=_end_with, initargs=(os.getpid(),), **options
+    )
+
+
+def _end_with(parent: int) -> None:
+    """Make this worker end when its parent does.
+
+    Left alone, the workers of a killed parent go on writing, and then idle for five minutes.
+    """
+
+    def watch() -> None:
+        if sys.platform == "win32":  # There a process keeps the id of its dead parent.
+            import _winapi
+
+            handle = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, parent)
+            _winapi.WaitForSingleObject(handle, _winapi.INFINITE)
+        else:
+            while os.getppid() == parent:
+                time.sleep(PARENT_CHECK_SECONDS)
+        os._exit(1)
+
+    # Under a backend that the user has configured, a worker may be a fork server's child.
+    if multiprocessing.current_process().name.startswith("Loky"):
+        threading.Thread(target=watch, daemon=True).start()
 
 
 def _on_cluster(
