@@ -17,29 +17,41 @@ from scar_datasets.errors import (
 
 if TYPE_CHECKING:
     from scar_datasets.cohort import Cohort
+    from scar_datasets.effects.effect import Effect, Output, Reach, Setting
+    from scar_datasets.effects.registry import register_effect
     from scar_datasets.publish.generate import generate
     from scar_datasets.publish.hub import pull, push
+    from scar_datasets.render.scene import Acquisition
     from scar_datasets.simulate.recipe import Recipe
     from scar_datasets.streaming.dataset import load_dataset
 
 __version__ = "0.1.0"
 __all__ = [
+    "Acquisition",
     "AtlasError",
     "Cohort",
+    "Effect",
+    "Output",
     "OutputError",
+    "Reach",
     "Recipe",
     "RecipeError",
     "ScarError",
+    "Setting",
     "StoreError",
     "UnreachableError",
     "generate",
     "load_dataset",
     "pull",
     "push",
+    "register_effect",
 ]
 
 _MODULES = {
     "Cohort": "cohort",
+    "Acquisition": "render.scene",
+    **dict.fromkeys(["Effect", "Output", "Reach", "Setting"], "effects.effect"),
+    "register_effect": "effects.registry",
     "Recipe": "simulate.recipe",
     "load_dataset": "streaming.dataset",
     "generate": "publish.generate",

@@ -1,23 +1,22 @@
 """Random access to the subjects of one split, their counterfactuals and their true graph."""
 
-import copy
 import json
 import operator
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from propcache import cached_property
 
 from scar_datasets.errors import RecipeError
 from scar_datasets.inputs.checks import number, one_of, whole
-from scar_datasets.render.displacement import displacement
-from scar_datasets.sample import LazySample, RenderedSample, Sample, Schema
+from scar_datasets.render.warp import displacement
+from scar_datasets.sample import LazySample, Sample, Samples
 from scar_datasets.simulate.population import Population
-from scar_datasets.simulate.recipe import MAX_SIZE, Recipe, locate
+from scar_datasets.simulate.recipe import MAX_SIZE, Do, Recipe, locate
 from scar_datasets.simulate.screening import screen
+from scar_datasets.simulate.simulation import Simulation
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -26,12 +25,7 @@ if TYPE_CHECKING:
     from scar_datasets.store.reader import StoredDataset
 
 Source = str | Path | Recipe
-Do = Mapping[Any, Any]
 RESOLUTION_RANGE = (0.4, 16)
-SCREENED_SIZE = 10**8
-"""More subjects than a training run reads. An endless cohort is screened as one of this size."""
-MIN_PARALLEL = 200
-"""Fewer subjects than this take less time than starting workers does."""
 
 
 class Cohort:
@@ -50,11 +44,18 @@ class Cohort:
         resolution: Voxel size in mm. It changes no variable and no volume.
         spread: Variation in anatomy, in place of the recipe's; 1 is that of real adults.
         do: Numbers or equations that replace the recipe's, for every subject.
+
+    Raises:
+        ScarError: An argument is wrong, or some subject of the recipe is likely to fail.
+
+    >>> cohort = Cohort("scar/chain", size=3, resolution=4)
+    >>> cohort[0]["image"].shape, cohort.counterfactual(0, do={"A": 90})["variables"]["A"]
+    ((1, 40, 56, 40), 90.0)
     """
 
     def __init__(
         self,
-        source: Source,
+        source: "Source | StoredDataset",
         split: str | None = None,
         *,
         size: int | None = None,
@@ -71,15 +72,21 @@ class Cohort:
         self._size = whole("size", origin.splits[self.split] if size is None else size, 1, MAX_SIZE)
         self.seed = whole("seed", usual[0] if seed is None else seed, 0, 2**64)
         resolution = usual[1] if resolution is None else resolution
-        resolution = number("resolution", resolution, *RESOLUTION_RANGE)
+        self._resolution = number("resolution", resolution, *RESOLUTION_RANGE)
 
-        same = not do and (self.seed, resolution) == usual
-        self._reads = False
-        if stored and same and spread in (None, stored.spread):
-            self.schema, self._reads = stored.schema, self._size <= stored.splits[self.split]
-        if not self._reads:
+        self._samples: Samples
+        if (
+            not isinstance(origin, Recipe)
+            and not do
+            and (self.seed, self._resolution) == usual
+            and spread in (None, origin.manifest.spread)
+            and self._size <= origin.splits[self.split]
+        ):
+            self._samples = origin.split(self.split)
+        else:
             self.screen()
-            self.schema = Schema.of(self.population, resolution)
+            self._samples = self.simulation
+        self.schema = self._samples.schema
 
     def __repr__(self) -> str:
         return f"Cohort({self.schema.name!r}, split={self.split!r}, size={len(self)})"
@@ -99,9 +106,7 @@ class Cohort:
 
     def lazy(self, index: int, do: Do | None = None) -> LazySample:
         """A sample that computes each value when it is first read, and can render a window."""
-        if self._reads and not do and not isinstance(self._origin, Recipe):
-            return self._origin.sample(self.split, self._subject(index))
-        return self._with(do)._rendered(index)
+        return self._under(do).sample(self._subject(index))
 
     def pair(self, index: int, do: Do) -> dict[str, Any]:
         """A subject and its counterfactual, with the truth about what changed between them.
@@ -113,14 +118,15 @@ class Cohort:
             displacement: float32 `[3, X, Y, Z]` in mm. The tissue at `x` in the counterfactual's
                 brain lay at `x + displacement[x]` in the factual one.
         """
-        before, after = self._rendered(index), self._with(do)._rendered(index)
+        before, after = (self.simulation.do(arm).sample(self._subject(index)) for arm in (None, do))
         changed = [(before[key] != after[key]).any(axis=0) for key in self.schema.voxel_shapes]
+        warps = before.shape.final, after.shape.final
         return {
             "factual": dict(before),
             "counterfactual": dict(after),
             "difference": after["image"] - before["image"],
             "changed": np.array(changed).max(axis=0, keepdims=True),
-            "displacement": displacement(before.plan.scene, after.plan.scene, self.schema.grid),
+            "displacement": displacement(*warps, self.schema.grid, after["labels"][0] > 0),
         }
 
     def table(
@@ -128,6 +134,7 @@ class Cohort:
         *,
         do: Do | None = None,
         ids: Sequence[int] | None = None,
+        columns: Sequence[str] | None = None,
         workers: int | None = 1,
         progress: bool = False,
     ) -> "pd.DataFrame":
@@ -135,10 +142,14 @@ class Cohort:
 
         Args:
             ids: Only these subjects.
+            columns: Only these, after `id`. No more is counted than they need, so variables that
+                depend on no volume are thousands of times as quick.
             workers: A number of processes, or None for one on each core.
         """
-        ids = range(len(self)) if ids is None else ids
-        return self._tables([do], ids, workers, progress)[0]
+        from scar_datasets.simulate.tables import tabulate
+
+        subjects = range(len(self)) if ids is None else [*map(self._subject, ids)]
+        return tabulate([self._under(do)], subjects, columns, workers, progress)[0]
 
     def effects(
         self, do: Do, control: Do | None = None, *, workers: int | None = 1, progress: bool = False
@@ -147,7 +158,10 @@ class Cohort:
 
         The effect is measured against `control`, another intervention, or else against the facts.
         """
-        tables = self._tables([do, control], range(len(self)), workers, progress)
+        from scar_datasets.simulate.tables import tabulate
+
+        arms = [self._under(do), self._under(control)]
+        tables = tabulate(arms, range(len(self)), None, workers, progress)
         treated, untreated = (table.set_index("id") for table in tables)
         columns = untreated.columns.intersection(treated.columns, sort=False)
         return treated[columns] - untreated[columns]
@@ -158,19 +172,23 @@ class Cohort:
 
     def screen(self, do: Do | None = None) -> None:
         """Raise now if some subject is likely to fail under `do`."""
-        screen(replace(self.population, recipe=self.recipe.do(do)), min(len(self), SCREENED_SIZE))
+        screen(self.simulation.do(do), len(self))
 
     def endless(self) -> "Cohort":
         """The same population, with as many subjects as there are ids."""
-        cohort = copy.copy(self)
-        cohort._size, cohort._reads = MAX_SIZE, False
-        cohort.screen()
-        return cohort
+        options: dict[str, Any] = {"seed": self.seed, "spread": self._spread, "do": self._do}
+        return Cohort(
+            self._origin, self.split, size=MAX_SIZE, resolution=self._resolution, **options
+        )
 
     @cached_property
-    def population(self) -> Population:
+    def simulation(self) -> Simulation:
+        """What renders its subjects. A stored dataset needs it only for those that it lacks."""
         recipe = self._origin if isinstance(self._origin, Recipe) else self._origin.recipe
-        return Population(recipe.with_spread(self._spread).do(self._do), self.seed, self.split)
+        population = Population(
+            recipe.with_spread(self._spread).do(self._do), self.seed, self.split
+        )
+        return Simulation(population, self._resolution, is_rounded=self.is_stored)
 
     @property
     def is_stored(self) -> bool:
@@ -179,7 +197,7 @@ class Cohort:
 
     @property
     def recipe(self) -> Recipe:
-        return self.population.recipe
+        return self.simulation.population.recipe
 
     @property
     def dag(self) -> str:
@@ -193,50 +211,19 @@ class Cohort:
 
         return nx.node_link_graph(json.loads(self.dag), edges="edges")
 
-    def _tables(
-        self, arms: Sequence[Do | None], ids: Sequence[int], workers: int | None, progress: bool
-    ) -> list["pd.DataFrame"]:
-        """A table under each intervention. A subject's arms share the work on its anatomy."""
-        import pandas as pd
-
-        from scar_datasets.simulate.parallel import map_in_order
-
-        quick = len(ids) < MIN_PARALLEL or (self._reads and not any(arms))
-        cohorts, title = [self._with(do) for do in arms], "Solving" if progress else None
-        rows = list(map_in_order(partial(_rows, cohorts), ids, 1 if quick else workers, title))
-        return [
-            pd.DataFrame([row[arm] for row in rows], columns=cohort.schema.columns).astype(
-                {"id": int}
-            )
-            for arm, cohort in enumerate(cohorts)
-        ]
-
     def _subject(self, index: int) -> int:
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"There is no subject {index} in a cohort of {len(self)}.")
         return operator.index(index) % len(self)
 
-    def _with(self, do: Do | None) -> "Cohort":
+    def _under(self, do: Do | None) -> Samples:
         """The same subjects under a further intervention, which is not screened."""
-        if not do:
-            return self
-        cohort = copy.copy(self)
-        cohort.population = replace(self.population, recipe=self.recipe.do(do))
-        cohort.schema, cohort._reads = Schema.of(cohort.population, self.schema.resolution), False
-        return cohort
-
-    def _rendered(self, index: int) -> RenderedSample:
-        return RenderedSample(self.schema, self._subject(index), self.population, self.is_stored)
+        return self.simulation.do(do) if do else self._samples
 
 
-def _rows(arms: Sequence[Cohort], subject: int) -> list[np.ndarray]:
-    samples = (cohort.lazy(subject) for cohort in arms)
-    return [np.array(sample.schema.row(sample)) for sample in samples]
-
-
-def open_source(source: Source) -> "Recipe | StoredDataset":
+def open_source(source: "Source | StoredDataset") -> "Recipe | StoredDataset":
     """Tell a stored dataset from a recipe."""
-    if isinstance(source, Recipe):
+    if not isinstance(source, str | Path) and hasattr(source, "splits"):
         return source
     if (isinstance(source, str) and source.startswith("hf://")) or locate(source).is_dir():
         from scar_datasets.store.reader import StoredDataset

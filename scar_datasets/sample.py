@@ -1,20 +1,19 @@
 """The sample: the same keys from every source."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
+from propcache import cached_property
 
-from scar_datasets.render.float16 import widen
 from scar_datasets.render.grid import Grid, Window
-from scar_datasets.render.scene import region_planes
-from scar_datasets.simulate.population import Plan, Population
 
 Sample = dict[str, Any]
 NUMBER_KEYS = ("variables", "volumes", "baseline")
+CONTRASTS = ("t1", "t1ce", "t2", "flair")
+"""The channels that an image can have."""
 WHOLE: Window = (slice(None),) * 3
 
 
@@ -26,30 +25,15 @@ class Schema:
     description: str
     variables: list[str]
     regions: dict[str, int]
-    """Name to label id."""
+    """Name to id in `labels`."""
     planes: dict[str, list[float]]
     """For each region, the x, y and z in mm of the planes that cut most of it in the mean brain."""
     channels: list[str]
-    has_tumor: bool
+    maps: dict[str, dict[str, int]]
+    """The keys that effects add beside `labels`, each with the names and values of its classes."""
     field_of_view: list[int]
     resolution: float
     dag: str
-
-    @classmethod
-    def of(cls, population: Population, resolution: float) -> "Schema":
-        recipe = population.recipe
-        return cls(
-            name=recipe.name,
-            description=recipe.description,
-            variables=recipe.reported,
-            regions=dict(recipe.atlas.regions),
-            planes=region_planes(recipe.atlas),
-            channels=list(recipe.contrasts or ["t1"]),
-            has_tumor=recipe.has_tumor,
-            field_of_view=list(recipe.field_of_view or recipe.atlas.field_of_view.tolist()),
-            resolution=resolution,
-            dag=population.dag,
-        )
 
     @cached_property
     def columns(self) -> list[str]:
@@ -58,18 +42,25 @@ class Schema:
 
     def row(self, sample: Mapping[str, Any]) -> list[Any]:
         """A sample's values under `columns`."""
-        values = {"id": sample["id"]} | sample["variables"] | sample["volumes"]
+        values = {"id": sample["id"]} | sample["volumes"] | sample["variables"]
         return [values[name] for name in self.columns]
 
-    @property
+    @cached_property
     def grid(self) -> Grid:
         return Grid.covering(self.field_of_view, self.resolution)
 
-    @property
+    @cached_property
     def voxel_shapes(self) -> dict[str, tuple[int, ...]]:
         """The `[C, X, Y, Z]` of each key that holds voxels."""
-        channels = {"image": len(self.channels), "labels": 1, "tumor": int(self.has_tumor)}
-        return {key: (count, *self.grid.shape) for key, count in channels.items() if count}
+        channels = {"image": len(self.channels), "labels": 1} | dict.fromkeys(self.maps, 1)
+        return {key: (count, *self.grid.shape) for key, count in channels.items()}
+
+    @cached_property
+    def voxel_types(self) -> dict[str, np.dtype]:
+        """The type of each key that holds voxels. A map is uint8 unless its values need more."""
+        maps = {"labels": self.regions} | self.maps
+        kinds = {key: np.min_scalar_type(max(ids.values(), default=1)) for key, ids in maps.items()}
+        return {"image": np.dtype(np.float32), **kinds}
 
     @cached_property
     def keys(self) -> tuple[str, ...]:
@@ -77,7 +68,7 @@ class Schema:
 
 
 class LazySample(Mapping[str, Any]):
-    """A sample that does no work until a value is read. `dict(sample)` reads them all."""
+    """A sample that does only the work that the keys read from it need. `dict()` reads all."""
 
     def __init__(self, schema: Schema, subject: int) -> None:
         self.schema, self.id = schema, subject
@@ -101,20 +92,21 @@ class LazySample(Mapping[str, Any]):
                 return self.schema.dag
         if key not in self:
             raise KeyError(key)
-        return self.numbers[key] if key in NUMBER_KEYS else self._whole[key]
+        return self.numbers(key) if key in NUMBER_KEYS else self._whole[key]
 
-    def crop(self, window: Window) -> Sample:
-        """The sample of an unbroken part of the grid, with that part's affine."""
-        corner = [indices.start for indices in self.schema.grid[window].indices]
-        affine = self["affine"].copy()
-        affine[:3, 3] += affine[:3, :3] @ corner
-        part = self.voxels(window) | {"affine": affine}
-        return {key: part[key] if key in part else self[key] for key in self}
+    def crop(self, window: Window, keys: Collection[str] | None = None) -> Sample:
+        """The sample of an unbroken part of the grid, with its affine; or only some keys."""
+        wanted = [key for key in self if keys is None or key in keys]
+        part = self.voxels(window) if self.schema.voxel_shapes.keys() & wanted else {}
+        if "affine" in wanted:
+            corner = [indices.start for indices in self.schema.grid[window].indices]
+            part["affine"] = affine = self["affine"].copy()
+            affine[:3, 3] += affine[:3, :3] @ corner
+        return {key: part[key] if key in part else self[key] for key in wanted}
 
-    @property
     @abstractmethod
-    def numbers(self) -> dict[str, dict[str, float]]:
-        """`variables`, `volumes` and `baseline`."""
+    def numbers(self, key: str) -> dict[str, float]:
+        """The value of `variables`, `volumes` or `baseline`."""
 
     @abstractmethod
     def voxels(self, window: Window) -> dict[str, np.ndarray]:
@@ -129,38 +121,10 @@ class LazySample(Mapping[str, Any]):
         return self.voxels(WHOLE)
 
 
-class RenderedSample(LazySample):
-    """A sample that is generated on the fly.
+class Samples(Protocol):
+    """Where a cohort's samples come from: a simulation, or a split of a stored dataset."""
 
-    Beside stored samples it is `rounded` to float16 as they are, so that pairs still match.
-    """
+    @property
+    def schema(self) -> Schema: ...
 
-    def __init__(self, schema: Schema, subject: int, population: Population, rounded: bool) -> None:
-        super().__init__(schema, subject)
-        self._population, self._rounded = population, rounded
-        self._overviews: dict[int, dict[str, np.ndarray]] = {}
-
-    @cached_property
-    def plan(self) -> Plan:
-        return self._population.plan(self.id)
-
-    @cached_property
-    def numbers(self) -> dict[str, dict[str, float]]:
-        variables = {name: self.plan.variables[name] for name in self.schema.variables}
-        return {
-            "variables": variables,
-            "volumes": self.plan.volumes,
-            "baseline": self.plan.baseline,
-        }
-
-    def voxels(self, window: Window) -> dict[str, np.ndarray]:
-        voxels = self.plan.scene.render(self.schema.grid[window])
-        if self._rounded:
-            voxels["image"] = widen(voxels["image"].astype(np.float16))
-        return voxels
-
-    def overview(self, step: int) -> dict[str, np.ndarray]:
-        if step not in self._overviews:
-            grid = self.schema.grid.thinned(step)
-            self._overviews[step] = self.plan.scene.render(grid, blur=False)
-        return self._overviews[step]
+    def sample(self, subject: int) -> LazySample: ...

@@ -23,6 +23,7 @@ from scar_datasets.render.anatomy import Anatomy
 from scar_datasets.render.grid import Grid
 from scar_datasets.render.scene import Scene
 from scar_datasets.render.warp import Warp
+from scar_datasets.simulate.shaping import draw_scores
 from scar_models.reports import as_markdown
 
 SUBJECTS = 1000
@@ -32,8 +33,9 @@ def simulate(cohort: scar.Cohort) -> pd.DataFrame:
     """The subjects' volumes. Also say how many fold, are clipped or were drawn again."""
     rows, least, clipped, redrawn = [], np.inf, 0, 0
     for sample in map(cohort.lazy, range(len(cohort))):
-        anatomy, labels = sample.plan.scene.warp.anatomy, sample["labels"][0]
-        first = Anatomy.from_scores(cohort.recipe.atlas, cohort.population.scores(sample.id))
+        variation, spread = cohort.recipe.atlas.variation, cohort.recipe.spread
+        anatomy, labels = sample.shape.final.anatomy, sample["labels"][0]
+        first = Anatomy.from_scores(variation, draw_scores(variation, spread, sample.spec.identity))
         rows.append(sample["volumes"])
         redrawn += not np.array_equal(anatomy.nodes, first.nodes)
         clipped += any(labels.take([0, -1], axis).any() for axis in range(3))
@@ -77,12 +79,14 @@ def compare_volumes(cohort: scar.Cohort, scans: list[Scan]) -> None:
 
 def mean_dice(atlas: Atlas, scan: Scan, fit: Registration, velocity: np.ndarray) -> float:
     """Between a scan's labels and the template's under `velocity`, over regions above 2 ml."""
-    grid, ids = Grid.covering(atlas.field_of_view, 2), list(atlas.regions.values())
-    to_template = from_matvec(np.diag(1 / fit.scale), atlas.centre - atlas.origin)
+    grid, ids = Grid.covering(atlas.variation.field_of_view, 2), list(atlas.brain.regions.values())
+    to_template = from_matvec(
+        np.diag(1 / fit.scale), atlas.variation.centre - atlas.variation.origin
+    )
     real = read_volume(scan.labels).resampled(grid.shape, fit.affine @ to_template @ grid.affine, 0)
-    field = np.float32(velocity).reshape(atlas.velocities.shape[1:])
-    anatomy = Anatomy.from_velocity(atlas, field, fit.scale)
-    ours = Scene(Warp(atlas, anatomy)).render(grid)["labels"][0]
+    field = np.float32(velocity).reshape(atlas.variation.velocities.shape[1:])
+    anatomy = Anatomy.from_velocity(atlas.variation, field, fit.scale)
+    ours = Scene(Warp(atlas.brain, anatomy)).render(grid)["labels"][0]
     sizes = sum(np.bincount(x.astype(int).ravel(), minlength=256)[ids] for x in (real, ours))
     return (2 * np.bincount(ours[ours == real], minlength=256)[ids] / sizes)[sizes > 500].mean()
 
@@ -90,7 +94,10 @@ def mean_dice(atlas: Atlas, scan: Scan, fit: Registration, velocity: np.ndarray)
 def fit_unseen(atlas: Atlas, template: Volume, scans: list[Scan], cache: Path) -> None:
     """Project each scan's registration on the modes, and see how much of the scan that recovers."""
     fits, window = register_scans(template, scans, cache, 1), node_window(template.voxels)
-    fields = atlas.velocities.reshape(len(atlas.gains), -1) * atlas.gains[:, None]
+    fields = (
+        atlas.variation.velocities.reshape(len(atlas.variation.gains), -1)
+        * atlas.variation.gains[:, None]
+    )
     mean, modes = fields[0], fields[1:]
     own = np.array([(np.moveaxis(fit.velocity, -1, 0) * window).ravel() for fit in fits]) - mean
     projected = np.linalg.solve(modes @ modes.T, modes @ own.T).T @ modes

@@ -7,7 +7,7 @@ import numpy as np
 
 import scar_datasets as scar
 from scar_datasets.causal.noise import uniforms
-from scar_datasets.render.scene import RENDER_VERSION
+from scar_datasets.effects.registry import BUILT_IN
 from scar_datasets.simulate.recipe import built_in_recipes
 
 PINS = Path(__file__).parents[1] / "tests" / "fixtures" / "pinned.json"
@@ -34,4 +34,5 @@ def fingerprint(name: str) -> list[dict]:
 
 if __name__ == "__main__":
     pins = {name: fingerprint(name) for name in built_in_recipes()}
-    PINS.write_text(json.dumps({"render_version": RENDER_VERSION, "recipes": pins}) + "\n")
+    versions = {effect.name: effect.version for effect in BUILT_IN}
+    PINS.write_text(json.dumps({"effect_versions": versions, "recipes": pins}) + "\n")

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import ndimage
 
 import scar_datasets as scar
-from scar_datasets.causal.settings import CONTRASTS
+from scar_datasets.sample import CONTRASTS
 from scar_loaders.brats import BratsCases
 from scar_models.reports import as_markdown
 

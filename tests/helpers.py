@@ -10,7 +10,7 @@ import nibabel as nib
 import numpy as np
 
 import scar_datasets as scar
-from scar_datasets.anatomy.regions import SYNTHSEG
+from scar_datasets.anatomy.freesurfer import SYNTHSEG
 
 SCAR = [sys.executable, "-m", "scar_datasets.cli"]
 LOOPBACK = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}

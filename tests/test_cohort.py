@@ -6,8 +6,8 @@ from helpers import assert_same, cohort_of, python
 from scipy import ndimage
 
 import scar_datasets as scar
-from scar_datasets.anatomy.regions import SYNTHSEG
-from scar_datasets.simulate import population
+from scar_datasets.anatomy.freesurfer import SYNTHSEG
+from scar_datasets.simulate import shaping
 from scar_datasets.simulate.recipe import built_in_recipes
 
 
@@ -62,7 +62,8 @@ def test_a_subject_does_not_depend_on_what_was_made_before_it():
     cohorts = [scar.Cohort("tumor", size=1, resolution=8, **option) for option in options]
     in_turn = [cohort[0] for cohort in cohorts]
     for cohort, sample in zip(cohorts, in_turn, strict=True):
-        population._anatomy.cache_clear()
+        del cohort.recipe.atlas.brain._derived[shaping._draw_anatomy.__wrapped__]
+        del cohort.recipe.atlas.brain._derived[shaping._deform_counted.__wrapped__]
         assert_same(cohort[0], sample)
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import scar_datasets as scar
-from scar_datasets.render.scene import RENDER_VERSION
+from scar_datasets.effects.registry import BUILT_IN
 from scar_datasets.simulate.recipe import built_in_recipes
 from scar_models.augment.generator import Generator
 from scar_models.causalx.network import CausalXNet
@@ -27,7 +27,7 @@ def expected():
 @pytest.mark.parametrize("name", built_in_recipes())
 def test_the_pinned_subjects_are_unchanged(name):
     pins = json.loads((FIXTURES / "pinned.json").read_text())
-    assert pins["render_version"] == RENDER_VERSION
+    assert pins["effect_versions"] == {effect.name: effect.version for effect in BUILT_IN}
     for found, pinned in zip(fingerprint(name), pins["recipes"][name], strict=True):
         assert found["variables"] == pytest.approx(pinned["variables"], rel=1e-9)
         assert found["volumes"] == pytest.approx(pinned["volumes"], abs=0.0015)

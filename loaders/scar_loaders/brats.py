@@ -15,13 +15,13 @@ from nibabel.affines import from_matvec, voxel_sizes
 from nibabel.orientations import apply_orientation, axcodes2ornt, io_orientation, ornt_transform
 from scipy import ndimage
 
-from scar_datasets.causal.settings import CONTRASTS
+from scar_datasets.effects.tumor.classes import TUMOR_CLASSES
 from scar_datasets.errors import ScarError
 from scar_datasets.inputs.checks import one_of
 from scar_datasets.inputs.images import Volume, read_volume
 from scar_datasets.outputs.files import atomic
 from scar_datasets.render.grid import Window
-from scar_datasets.sample import NUMBER_KEYS, LazySample, Sample, Schema
+from scar_datasets.sample import CONTRASTS, LazySample, Sample, Schema
 from scar_loaders.brats_files import CaseFiles, find_cases
 
 MIN_SIDE = 128
@@ -58,9 +58,8 @@ class Case(LazySample):
     def __getitem__(self, key: str) -> Any:
         return self._affine if key == "affine" else super().__getitem__(key)
 
-    @property
-    def numbers(self) -> dict[str, dict[str, float]]:
-        return {key: {} for key in NUMBER_KEYS}
+    def numbers(self, key: str) -> dict[str, float]:
+        return {}
 
     @property
     def has_truth(self) -> bool:
@@ -115,7 +114,18 @@ class Case(LazySample):
         return Volume(codes[truth.voxels.astype(np.uint8)], truth.affine)
 
 
-SCHEMA = Schema("brats", "", [], {"brain": 1}, {}, list(CONTRASTS), True, [MIN_SIDE] * 3, 1, "")
+SCHEMA = Schema(
+    "brats",
+    "",
+    [],
+    {"brain": 1},
+    {},
+    list(CONTRASTS),
+    {"tumor": TUMOR_CLASSES},
+    [MIN_SIDE] * 3,
+    1,
+    "",
+)
 
 
 class BratsCases:

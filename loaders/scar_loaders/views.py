@@ -10,18 +10,15 @@ from typing import Protocol
 import numpy as np
 
 from scar_datasets.anatomy.regions import Regions
+from scar_datasets.effects.tumor.classes import TUMOR_CLASSES, TUMOR_CORE
 from scar_datasets.errors import ScarError, suggest
 from scar_datasets.inputs.checks import index_of, number, whole
 from scar_datasets.render.grid import Window
 from scar_datasets.sample import WHOLE, LazySample, Sample, Schema
 
 Keys = Sequence[str] | None
-_TUMOR_PARTS = {
-    "tumor": (1, 2, 3),
-    "core": (1, 3),
-    "necrosis": (1,),
-    "edema": (2,),
-    "enhancing": (3,),
+_TUMOR_PARTS = {"tumor": tuple(TUMOR_CLASSES.values()), "core": TUMOR_CORE} | {
+    name: (value,) for name, value in TUMOR_CLASSES.items()
 }
 
 
@@ -53,7 +50,7 @@ class Volumes:
         return [[WHOLE]]
 
     def read(self, sample: LazySample, windows: list[Window], keys: Keys = None) -> Sample:
-        return _crop(sample, windows[0], keys)
+        return sample.crop(windows[0], keys)
 
 
 class Patches(Volumes):
@@ -102,7 +99,7 @@ class Patches(Volumes):
     def _labels(self, schema: Schema) -> dict[str, list[int]]:
         labels: dict[str, list[int]] = {}
         for name in self.centre:
-            if schema.has_tumor and name in _TUMOR_PARTS:
+            if "tumor" in schema.maps and name in _TUMOR_PARTS:
                 labels.setdefault("tumor", []).extend(_TUMOR_PARTS[str(name)])
             else:
                 labels.setdefault("labels", []).append(schema.regions[_region(schema, name)])
@@ -140,7 +137,7 @@ class Slices:
         return [[self._window(int(place))] for place in places]
 
     def read(self, sample: LazySample, windows: list[Window], keys: Keys = None) -> Sample:
-        planes = [_crop(sample, window, keys) for window in windows]
+        planes = [sample.crop(window, keys) for window in windows]
         stacked = {
             key: np.concatenate([plane[key].squeeze(1 + self.axis) for plane in planes])
             for key in sample.schema.voxel_shapes
@@ -182,14 +179,9 @@ def overview_step(schema: Schema) -> int:
     return max(round(6 / schema.resolution), 1)
 
 
-def _crop(sample: LazySample, window: Window, keys: Keys) -> Sample:
-    part = sample.crop(window)
-    return part if keys is None else {key: part[key] for key in keys}
-
-
 def _region(schema: Schema, name: str | int) -> str:
-    if not (region := Regions(schema.regions).find(name)):
-        known = [*schema.regions, *(_TUMOR_PARTS if schema.has_tumor else ())]
+    if not (region := Regions.from_ids(schema.regions).find(name)):
+        known = [*schema.regions, *(_TUMOR_PARTS if "tumor" in schema.maps else ())]
         raise ScarError(f"This dataset has no region {name!r}.{suggest(str(name), known)}")
     return region
 

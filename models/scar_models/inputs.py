@@ -24,7 +24,7 @@ def read_volumes(
     Raises:
         ScarError: A row names no subject of the cohort, or the numbers are not such volumes.
     """
-    regions = Regions(cohort.schema.regions)
+    regions = Regions.from_ids(cohort.schema.regions)
     table = read_volume_table(path, regions.find)
     ids = next((c for c, name in enumerate(table.header) if bare_name(name) in _SUBJECT), 0)
     subjects = subject_ids(table, ids, len(cohort))

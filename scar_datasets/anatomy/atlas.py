@@ -1,65 +1,44 @@
-"""An atlas: one template brain, its regions, and how real brains vary around it."""
+"""An atlas: one file with a template brain, and how real brains vary around it."""
 
 import json
 import zipfile
 import zlib
-from dataclasses import dataclass, fields
-from functools import cached_property, lru_cache
+from dataclasses import asdict, dataclass, fields
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from propcache import cached_property
 
-from scar_datasets.anatomy.regions import Regions
+from scar_datasets.anatomy.brain import Brain
+from scar_datasets.anatomy.freesurfer import REGIONS, SYNTHSEG, from_words
+from scar_datasets.anatomy.label_map import LabelMap
+from scar_datasets.anatomy.regions import MAX_ID, MAX_REGIONS, SIDES, TISSUES, Region, Regions
+from scar_datasets.anatomy.variation import Variation
 from scar_datasets.errors import AtlasError
 from scar_datasets.inputs.checks import check_format_version
 from scar_datasets.outputs.claims import Outputs
 from scar_datasets.outputs.files import atomic, sha256
-from scar_datasets.render.label_map import LabelMap
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 BUNDLED = Path(__file__).with_name("default.npz")
-NODE_SPACING = 4
-"""Distance between the nodes of a velocity field, in template mm."""
 MAX_BYTES = 2**31
 ATLAS_FILES = Outputs("atlas", beside=["-check.png"])
+_VARIATION = [field.name for field in fields(Variation)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Atlas:
-    """A template and a linear model of anatomy with `K` modes.
+    """A brain, the variation around it, and the terms on which data made from them is shared."""
 
-    Template space is measured in voxels of `template`, which are 1 mm and in RAS order. A subject
-    has `K` standard normal scores `c`; with `w = [1, *(spread * c)]`, its velocity field is
-    `(w * gains) @ velocities` and its head is `exp(w @ log_scales)` times the template's size.
-    """
-
-    regions: Regions
-    credits: str
-    template: np.ndarray
-    """uint8 `[X, Y, Z]`, where 255 is intensity 1. Its faces are background."""
-    labels: LabelMap
-    velocities: np.ndarray
-    """int8 `[1 + K, 3, x, y, z]`: the mean field, then the modes."""
-    gains: np.ndarray
-    """`[1 + K]`: mm per step of `velocities`."""
-    log_scales: np.ndarray
-    """`[1 + K, 3]`."""
-    log_volumes: np.ndarray
-    """`[1 + K, regions]`: a linear estimate of log ml, good enough to screen a recipe."""
-    origin: np.ndarray
-    """`[3]`: the position of a velocity field's first node."""
-    centre: np.ndarray
-    """`[3]`: the point of the deformed template that lies in the middle of every image."""
-    field_of_view: np.ndarray
-    """`[3]`: the sides of the image grid in mm."""
+    brain: Brain
+    variation: Variation
+    credits: str = ""
     path: Path | None = None
 
     def __repr__(self) -> str:
-        return f"Atlas({len(self.regions)} regions, {self.modes} modes)"
-
-    @property
-    def modes(self) -> int:
-        return len(self.gains) - 1
+        return f"Atlas({len(self.brain.regions)} regions, {self.variation.modes} modes)"
 
     @cached_property
     def digest(self) -> str:
@@ -67,14 +46,12 @@ class Atlas:
         assert self.path is not None
         return sha256(self.path)
 
-    def estimate_volumes(self, scores: np.ndarray) -> np.ndarray:
-        """From `[N, K]` scores to rough `[N, regions]` volumes in ml."""
-        return np.exp(self.log_volumes[0] + scores @ self.log_volumes[1:])
-
     def save(self, path: Path, *, force: bool = False) -> None:
         """Write one NumPy archive. `force` replaces any file but a different atlas."""
-        header = {"format": FORMAT_VERSION, "regions": self.regions, "credits": self.credits}
-        arrays = {name: getattr(self, name) for name in _ARRAYS} | self.labels._asdict()
+        rows = [*map(asdict, self.brain.regions.table.values())]
+        header = {"format": FORMAT_VERSION, "regions": rows, "credits": self.credits}
+        arrays: dict[str, Any] = {name: getattr(self.variation, name) for name in _VARIATION}
+        arrays |= {"template": self.brain.image, **self.brain.labels._asdict()}
         with ATLAS_FILES.claim(path, force=force), atomic(path) as scratch:
             with scratch.open("wb") as file:
                 np.savez_compressed(file, header=json.dumps(header), **arrays)
@@ -82,11 +59,15 @@ class Atlas:
                 check_not_an_atlas(path)
 
 
-_ARRAYS = [field.name for field in fields(Atlas) if field.type is np.ndarray]
-
-
 def load_atlas(source: str | Path = "default") -> Atlas:
-    """Open the bundled atlas, or a file that `scar atlas build` wrote. Each is read only once."""
+    """Open the bundled atlas, or a file that `scar atlas build` wrote. Each is read only once.
+
+    Raises:
+        AtlasError: The file is missing, damaged, or of a newer format.
+
+    >>> load_atlas()
+    Atlas(32 regions, 64 modes)
+    """
     path = BUNDLED if source == "default" else Path(source).expanduser().resolve()
     if not path.is_file():
         raise AtlasError(f"There is no atlas at {path}. Use 'default', or run `scar atlas build`.")
@@ -111,43 +92,66 @@ def _read(path: Path, _modified: int) -> Atlas:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
                 raise ValueError(f"it unpacks to more than {MAX_BYTES} bytes")
-        with np.load(path) as arrays:
-            header = json.loads(arrays["header"].item())
+        with np.load(path) as file:
+            header = json.loads(file["header"].item())
             check_format_version(header["format"], FORMAT_VERSION)
-            content = {name: arrays[name] for name in _ARRAYS}
-            labels = LabelMap(arrays["cells"], arrays["patterns"])
-        regions, credits = Regions(header["regions"]), str(header["credits"])
-        atlas = Atlas(regions, credits, labels=labels, path=path, **content)
-        _check_consistent(atlas)
-    except (OSError, ValueError, KeyError, TypeError, zipfile.BadZipFile, zlib.error) as error:
+            arrays = {name: file[name] for name in ("template", *LabelMap._fields, *_VARIATION)}
+        regions = _regions(header)
+        _check_consistent(arrays, len(regions))
+        labels = LabelMap(arrays["cells"], arrays["patterns"])
+        variation = Variation(**{name: arrays[name] for name in _VARIATION})
+        brain = Brain(arrays["template"], labels, regions)
+        return Atlas(brain, variation, str(header["credits"]), path)
+    except (
+        *(OSError, ValueError, KeyError, TypeError, AttributeError),
+        *(zipfile.BadZipFile, zlib.error),
+    ) as error:
         raise AtlasError(f"{path} is not a usable atlas: {error}") from error
-    return atlas
 
 
-def _check_consistent(atlas: Atlas) -> None:
+def _regions(header: dict[str, Any]) -> Regions:
+    if header["format"] > 1:
+        rows = [Region(**row | {"groups": tuple(row["groups"])}) for row in header["regions"]]
+    else:
+        rows = [
+            REGIONS.table[name] if SYNTHSEG.get(name) == id_ else from_words(name, id_)
+            for name, id_ in header["regions"].items()
+        ]
+    if len(rows) > MAX_REGIONS or not all(
+        row.name.isidentifier()
+        and row.id in range(1, MAX_ID + 1)
+        and row.label in range(256)
+        and row.tissue in TISSUES
+        and row.side in SIDES
+        for row in rows
+    ):
+        raise ValueError("its table of regions is invalid")
+    return Regions(rows)
+
+
+def _check_consistent(arrays: dict[str, np.ndarray], regions: int) -> None:
     """The kernels do not check bounds, so arrays from a file must agree with one another."""
-    rows = len(atlas.gains)
+    rows, template = len(arrays["gains"]), arrays["template"]
+    nodes = [max(side, 3) for side in arrays["velocities"].shape[-3:]]
     expected = {
-        "template": (np.uint8, [max(side, 2) for side in atlas.template.shape[:3]]),
-        "cells": (np.unsignedinteger, list(atlas.template.shape)),
-        "patterns": (np.uint8, [len(atlas.labels.patterns), 8]),
-        "velocities": (np.int8, [rows, 3, *(max(side, 3) for side in atlas.velocities.shape[-3:])]),
+        "template": (np.uint8, [max(side, 2) for side in template.shape[:3]]),
+        "cells": (np.unsignedinteger, list(template.shape)),
+        "patterns": (np.uint8, [len(arrays["patterns"]), 8]),
+        "velocities": (np.int8, [rows, 3, *nodes]),
         "gains": (np.floating, [rows]),
         "log_scales": (np.floating, [rows, 3]),
-        "log_volumes": (np.floating, [rows, len(atlas.regions)]),
+        "log_volumes": (np.floating, [rows, regions]),
         "origin": (np.floating, [3]),
         "centre": (np.floating, [3]),
         "field_of_view": (np.integer, [3]),
     }
     for name, (kind, shape) in expected.items():
-        array = getattr(atlas.labels if name in LabelMap._fields else atlas, name)
+        array = arrays[name]
         if not np.issubdtype(array.dtype, kind) or list(array.shape) != shape:
             raise ValueError(f"{name} is {array.dtype} {array.shape}")
         if kind is np.floating and not np.isfinite(array).all():
             raise ValueError(f"{name} is not finite")
-    if atlas.template.ndim != 3 or not all(16 <= side <= 512 for side in atlas.field_of_view):
+    if template.ndim != 3 or not all(16 <= side <= 512 for side in arrays["field_of_view"]):
         raise ValueError("its grid is out of range")
-    if atlas.labels.cells.max() >= len(atlas.labels.patterns):
+    if arrays["cells"].max() >= len(arrays["patterns"]):
         raise ValueError("its label map is damaged")
-    if not all(name.isidentifier() and 0 < label < 256 for name, label in atlas.regions.items()):
-        raise ValueError("its table of regions is invalid")

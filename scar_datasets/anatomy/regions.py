@@ -1,33 +1,19 @@
-"""Region names: the 32 of SynthSeg, and the many ways in which people spell them."""
+"""A brain's table of regions, and the many ways in which people spell their names."""
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Literal, get_args
 
-_PAIRED = {
-    "cerebral_white_matter": (2, 41),
-    "cerebral_cortex": (3, 42),
-    "lateral_ventricle": (4, 43),
-    "inferior_lateral_ventricle": (5, 44),
-    "cerebellum_white_matter": (7, 46),
-    "cerebellum_cortex": (8, 47),
-    "thalamus": (10, 49),
-    "caudate": (11, 50),
-    "putamen": (12, 51),
-    "pallidum": (13, 52),
-    "hippocampus": (17, 53),
-    "amygdala": (18, 54),
-    "accumbens_area": (26, 58),
-    "ventral_dc": (28, 60),
-}
-_UNSORTED = {"third_ventricle": 14, "fourth_ventricle": 15, "brainstem": 16, "csf": 24} | {
-    f"{side}_{name}": label
-    for name, labels in _PAIRED.items()
-    for side, label in zip(("left", "right"), labels, strict=True)
-}
+import numpy as np
 
-SYNTHSEG: dict[str, int] = dict(sorted(_UNSORTED.items(), key=lambda item: item[1]))
-"""Region name to FreeSurfer id, in order of id."""
+Tissue = Literal["cortex", "white_matter", "deep_grey", "ventricle", "csf", "other"]
+Side = Literal["left", "right", "middle"]
+TISSUES: tuple[Tissue, ...] = get_args(Tissue)
+SIDES: tuple[Side, ...] = get_args(Side)
+MAX_REGIONS = 255
+MAX_ID = 2**16 - 1
 
 _SYNONYMS = {
     "3rd": "third",
@@ -47,6 +33,84 @@ _SYNONYMS = {
 }
 
 
+@dataclass(frozen=True)
+class Region:
+    """One row of a table of regions."""
+
+    name: str
+    id: int
+    """Its value in a sample's `labels`: a FreeSurfer id, or the user's own."""
+    tissue: Tissue = "other"
+    side: Side = "middle"
+    groups: tuple[str, ...] = ()
+    """The larger structures that it is part of, such as `hippocampus` and `cerebrum`."""
+    label: int = 0
+    """The byte that stands for it in a brain's label map. With 0, `Regions` chooses one."""
+
+
+class Regions(dict[str, int]):
+    """A table of regions, which as a dict maps each name to its label.
+
+    A region's *label* is the byte that stands for it inside the generator. It is the region's id,
+    unless that is above 255; such regions take the bytes that are left.
+
+    >>> regions = Regions([Region("left_hippocampus", 17), Region("left_insula", 1035)])
+    >>> regions, regions.ids["left_insula"], regions.find(1035)
+    ({'left_hippocampus': 17, 'left_insula': 1}, 1035, 'left_insula')
+    """
+
+    def __init__(self, rows: Iterable[Region]) -> None:
+        given = {row: row.label or (row.id if row.id < 256 else 0) for row in rows}
+        spare = (label for label in range(1, 256) if label not in given.values())
+        self.table = {r.name: replace(r, label=label or next(spare)) for r, label in given.items()}
+        self.ids = {name: row.id for name, row in self.table.items()}
+        super().__init__({name: row.label for name, row in self.table.items()})
+        self._spellings = {
+            spelling: name
+            for name, id_ in self.ids.items()
+            for spelling in (_essence(name), name.replace("_", ""), str(id_))
+        }
+
+    @classmethod
+    def from_ids(cls, ids: Mapping[str, int]) -> "Regions":
+        """A table without tissues, which serves to `find` names."""
+        return cls(Region(*row) for row in ids.items())
+
+    def find(self, typed: str | int) -> str | None:
+        """Return the region that a name or id stands for, if there is one.
+
+        >>> regions = Regions([Region("left_inferior_lateral_ventricle", 5)])
+        >>> [regions.find(name) for name in ("Left-Inf-Lat-Vent", 5, "age")]
+        ['left_inferior_lateral_ventricle', 'left_inferior_lateral_ventricle', None]
+        """
+        plain = snake_case(str(typed))
+        if plain in self:
+            return plain
+        return self._spellings.get(plain.replace("_", "")) or self._spellings.get(_essence(plain))
+
+    def where(
+        self, *, tissue: Collection[Tissue] = TISSUES, side: Side | None = None, group: str = ""
+    ) -> np.ndarray:
+        """bool `[256]`: whether each label is a region that meets all the given conditions.
+
+        Index it with a map of labels to get a mask.
+        """
+        chosen = np.zeros(256, bool)
+        for name, row in self.table.items():
+            chosen[self[name]] = (
+                row.tissue in tissue and side in (None, row.side) and group in ("", *row.groups)
+            )
+        return chosen
+
+    def to_ids(self, labels: np.ndarray) -> np.ndarray:
+        """Turn a map of labels into one of ids. It becomes uint16 if any id is above 255."""
+        if self == self.ids:
+            return labels
+        ids = np.zeros(256, np.uint16)
+        ids[list(self.values())] = list(self.ids.values())
+        return ids[labels]
+
+
 def snake_case(name: str) -> str:
     """Spell a name as an identifier.
 
@@ -58,26 +122,3 @@ def snake_case(name: str) -> str:
 
 def _essence(name: str) -> str:
     return "".join(_SYNONYMS.get(word, word) for word in snake_case(name).split("_"))
-
-
-class Regions(dict[str, int]):
-    """The regions of an atlas, as name to label id."""
-
-    def __init__(self, labels: Mapping[str, int]) -> None:
-        super().__init__(labels)
-        self._by_essence = {
-            spelling: name
-            for name, label in labels.items()
-            for spelling in (_essence(name), name.replace("_", ""), str(label))
-        }
-
-    def find(self, typed: str | int) -> str | None:
-        """Return the region that a name or id stands for, if there is one.
-
-        >>> [Regions(SYNTHSEG).find(name) for name in ("Left-Inf-Lat-Vent", 17, "age")]
-        ['left_inferior_lateral_ventricle', 'left_hippocampus', None]
-        """
-        plain = snake_case(str(typed))
-        if plain in self:
-            return plain
-        return self._by_essence.get(plain.replace("_", "")) or self._by_essence.get(_essence(plain))

@@ -9,7 +9,11 @@ from scipy import ndimage
 from tqdm import tqdm
 
 from scar_datasets.anatomy.atlas import Atlas, load_atlas
+from scar_datasets.anatomy.brain import Brain
+from scar_datasets.anatomy.freesurfer import describe_region
+from scar_datasets.anatomy.label_map import LabelMap
 from scar_datasets.anatomy.regions import Regions
+from scar_datasets.anatomy.variation import Variation
 from scar_datasets.atlas_build import labels as labelling
 from scar_datasets.atlas_build import variation
 from scar_datasets.atlas_build.destination import claim_atlas
@@ -20,8 +24,8 @@ from scar_datasets.errors import AtlasError
 from scar_datasets.inputs.images import Volume, read_template, read_volume
 from scar_datasets.render.anatomy import Anatomy
 from scar_datasets.render.grid import Grid
-from scar_datasets.render.label_map import LabelMap
 from scar_datasets.render.scene import Scene
+from scar_datasets.render.warp import Warp
 
 MIN_SCANS = 3
 MIN_SCORE = 0.35
@@ -99,10 +103,9 @@ def _build(
     if not labels:
         evidence = labelling.evidence_from_votes(_votes(good, base), regions, base)
 
-    renumbered = max(regions) > 255
-    stored = dict(zip(regions, range(1, 256) if renumbered else regions, strict=False))
-    evidence = {stored.get(label, 0): value for label, value in evidence.items()}
-    atlas = _frame(base, evidence, Regions({regions[i]: stored[i] for i in regions}), credits)
+    described = Regions(describe_region(name, id_) for id_, name in regions.items())
+    evidence = {described[regions[id_]] if id_ else 0: value for id_, value in evidence.items()}
+    atlas = _frame(base, evidence, described, credits)
     if not labels:
         wanted = np.log([[max(volumes[scan].get(i, 0), 0.01) for i in regions] for scan in good])
         atlas = _balance_labels(atlas, evidence, population, wanted)
@@ -110,20 +113,19 @@ def _build(
     _without_empty_regions(_fit_grid(variation.fit_modes(atlas, population, modes))).save(output)
 
     atlas, sheet = load_atlas(output), output.with_name(f"{output.stem}-check.png")
-    dropped = [name for name in regions.values() if name not in atlas.regions]
+    dropped = [name for name in regions.values() if name not in atlas.brain.regions]
     warnings = [f"{name} has no voxel in the template and was dropped." for name in dropped]
-    if renumbered:
-        warnings.append("Some label ids are above 255, so the regions were numbered from 1.")
     left_out = {scan.name: fit.score for scan, fit in fits.items() if scan not in good}
     draw_sheet(atlas, {scan.name: fit for scan, fit in fits.items()}, left_out, sheet)
     return Report(atlas, sheet, [scan.name for scan in good], left_out, warnings)
 
 
 def _without_empty_regions(atlas: Atlas) -> Atlas:
-    counts = np.bincount(atlas.labels.coarse().ravel(), minlength=256)
-    kept = Regions({name: label for name, label in atlas.regions.items() if counts[label]})
-    columns = [name in kept for name in atlas.regions]
-    return replace(atlas, regions=kept, log_volumes=atlas.log_volumes[:, columns])
+    counts = np.bincount(atlas.brain.labels.coarse().ravel(), minlength=256)
+    kept = Regions(row for row in atlas.brain.regions.table.values() if counts[row.label])
+    columns = [name in kept for name in atlas.brain.regions]
+    variation = replace(atlas.variation, log_volumes=atlas.variation.log_volumes[:, columns])
+    return replace(atlas, brain=replace(atlas.brain, regions=kept), variation=variation)
 
 
 def _label_volumes(scan: Scan) -> dict[int, float]:
@@ -163,11 +165,7 @@ def _frame(template: Volume, evidence: labelling.Evidence, regions: Regions, cre
     image = np.rint(template.voxels[box] * 255).astype(np.uint8)
     origin = -np.array([part.start for part in box], float)
     nothing = np.zeros(0)
-    return Atlas(
-        regions=regions,
-        credits=credits,
-        template=image,
-        labels=_crop(labels, origin, image.shape),
+    frame = Variation(
         velocities=nothing,
         gains=nothing,
         log_scales=np.zeros((1, 3)),
@@ -176,6 +174,7 @@ def _frame(template: Volume, evidence: labelling.Evidence, regions: Regions, cre
         centre=(np.array(image.shape) - 1) / 2,
         field_of_view=np.full(3, 320),
     )
+    return Atlas(Brain(image, _crop(labels, origin, image.shape), regions), frame, credits)
 
 
 def _crop(labels: np.ndarray, origin: np.ndarray, shape: Sequence[int]) -> LabelMap:
@@ -191,32 +190,36 @@ def _balance_labels(
 
     A plain vote shrinks every region that is thin or varies in position.
     """
-    mean = Anatomy.from_velocity(atlas, *population.mean)
+    mean = Anatomy.from_velocity(atlas.variation, *population.mean)
     typical = variation.population_volumes(atlas, population).mean(axis=0)
     offset = typical - variation.log_volumes(atlas, mean)
-    log_weights = np.zeros(len(atlas.regions))
+    log_weights = np.zeros(len(atlas.brain.regions))
     for _ in tqdm(range(12), "Balancing labels"):
         error = wanted.mean(axis=0) - offset - variation.log_volumes(atlas, mean)
         error -= np.average(error, weights=np.exp(wanted.mean(axis=0)))
         log_weights = np.clip(log_weights + np.clip(1.5 * error, -0.7, 0.7), -3, 3)
-        weights = dict(zip(atlas.regions.values(), np.exp(log_weights), strict=True))
+        weights = dict(zip(atlas.brain.regions.values(), np.exp(log_weights), strict=True))
         labels = labelling.choose_labels(evidence, weights)
-        atlas = replace(atlas, labels=_crop(labels, atlas.origin, atlas.template.shape))
+        cropped = _crop(labels, atlas.variation.origin, atlas.brain.image.shape)
+        atlas = replace(atlas, brain=replace(atlas.brain, labels=cropped))
     return atlas
 
 
 def _fit_grid(atlas: Atlas) -> Atlas:
     """Centre the brains, and give the grid sides that are multiples of 32 and reach 3.5 SD."""
-    grid, ends = Grid.covering(atlas.field_of_view, 2), []
-    for scores in np.random.default_rng(0).normal(size=(100, atlas.modes)):
-        labels = Scene.of_scores(atlas, scores).render(grid)["labels"][0]
+    grid, ends = Grid.covering(atlas.variation.field_of_view, 2), []
+    for scores in np.random.default_rng(0).normal(size=(100, atlas.variation.modes)):
+        labels = Scene(Warp(atlas.brain, Anatomy.from_scores(atlas.variation, scores))).render(
+            grid
+        )["labels"][0]
         box = ndimage.find_objects(np.sign(labels))[0]
         ends.append(
             [at[[part.start, part.stop - 1]] for at, part in zip(grid.axes, box, strict=True)]
         )
     low, high = (np.mean(ends, axis=0) + 3.5 * np.std(ends, axis=0) * [-1, 1]).T
-    return replace(
-        atlas,
-        centre=atlas.centre + (low + high) / 2 / np.exp(atlas.log_scales[0]),
+    fitted = replace(
+        atlas.variation,
+        centre=atlas.variation.centre + (low + high) / 2 / np.exp(atlas.variation.log_scales[0]),
         field_of_view=np.ceil((high - low + 4) / 32).astype(int) * 32,
     )
+    return replace(atlas, variation=fitted)

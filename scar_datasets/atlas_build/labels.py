@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
-from scar_datasets.anatomy.regions import SYNTHSEG, snake_case
+from scar_datasets.anatomy.freesurfer import SYNTHSEG
+from scar_datasets.anatomy.regions import snake_case
 from scar_datasets.errors import AtlasError
 from scar_datasets.inputs.images import Volume
 from scar_datasets.render.jit import f32

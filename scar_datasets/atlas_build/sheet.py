@@ -9,8 +9,10 @@ from matplotlib.figure import Figure
 from scar_datasets.anatomy.atlas import Atlas
 from scar_datasets.atlas_build.register import Registration
 from scar_datasets.plots.slices import save, show, show_labels
+from scar_datasets.render.anatomy import Anatomy
 from scar_datasets.render.grid import Grid
 from scar_datasets.render.scene import Scene
+from scar_datasets.render.warp import Warp
 
 COLUMNS = 6
 
@@ -23,9 +25,9 @@ def draw_sheet(
     labelled, scans, fitted, simulated = figure.subplots(4, COLUMNS)
     cuts = ((2, 0.3), (2, 0.48), (2, 0.62), (1, 0.45), (1, 0.6), (0, 0.46))
     for axes, (axis, place) in zip(labelled, cuts, strict=True):
-        index = round(place * atlas.template.shape[axis])
-        show(axes, atlas.template.take(index, axis) / 255, "template and labels")
-        show_labels(axes, atlas.labels.coarse().take(index, axis), 0.35)
+        index = round(place * atlas.brain.image.shape[axis])
+        show(axes, atlas.brain.image.take(index, axis) / 255, "template and labels")
+        show_labels(axes, atlas.brain.labels.coarse().take(index, axis), 0.35)
 
     *others, best = sorted(fits, key=lambda name: fits[name].score)
     for axes in (*scans, *fitted):
@@ -35,10 +37,12 @@ def draw_sheet(
         show(top, fits[name].preview[0], f"{name}\nscore {fits[name].score:.2f}{verdict}", vmax=1.4)
         show(bottom, fits[name].preview[1], "the template, fitted to it", vmax=1.4)
 
-    grid = Grid.covering(atlas.field_of_view, 1)
+    grid = Grid.covering(atlas.variation.field_of_view, 1)
     level = round(0.56 * grid.shape[2])
-    draws = np.random.default_rng(0).normal(size=(COLUMNS, atlas.modes))
+    draws = np.random.default_rng(0).normal(size=(COLUMNS, atlas.variation.modes))
     for axes, scores in zip(simulated, draws, strict=True):
-        voxels = Scene.of_scores(atlas, scores).render(grid[:, :, level : level + 1])
+        voxels = Scene(Warp(atlas.brain, Anatomy.from_scores(atlas.variation, scores))).render(
+            grid[:, :, level : level + 1]
+        )
         show(axes, voxels["image"][0, :, :, 0], "a simulated subject")
     save(figure, path, dpi=90)

@@ -6,10 +6,11 @@ import numpy as np
 from scipy import ndimage
 from tqdm import tqdm
 
-from scar_datasets.anatomy.atlas import NODE_SPACING, Atlas
+from scar_datasets.anatomy.atlas import Atlas
+from scar_datasets.anatomy.variation import NODE_SPACING
 from scar_datasets.render.anatomy import Anatomy
 from scar_datasets.render.boxes import cut_box
-from scar_datasets.render.control import Control
+from scar_datasets.render.grid import Grid
 from scar_datasets.render.jit import f32
 from scar_datasets.render.warp import Warp
 
@@ -34,14 +35,17 @@ class Population:
 
 def log_volumes(atlas: Atlas, anatomy: Anatomy) -> np.ndarray:
     """The log of each region's volume in ml, as the generator measures it."""
-    counts = Control(atlas).survey(Warp(atlas, anatomy)).counts[list(atlas.regions.values())]
+    grid = Grid.covering(atlas.variation.field_of_view, 1)
+    counts = Warp(atlas.brain, anatomy).count(grid)[list(atlas.brain.regions.values())]
     return np.log(np.maximum(counts, 1) / 1000)
 
 
 def population_volumes(atlas: Atlas, population: Population) -> np.ndarray:
     """`[N, regions]`: the log volumes of the template as it was deformed to each scan."""
     scans = zip(population.velocities, np.exp(population.log_scales), strict=True)
-    return np.array([log_volumes(atlas, Anatomy.from_velocity(atlas, *scan)) for scan in scans])
+    return np.array(
+        [log_volumes(atlas, Anatomy.from_velocity(atlas.variation, *scan)) for scan in scans]
+    )
 
 
 def node_window(template: np.ndarray) -> np.ndarray:
@@ -62,11 +66,13 @@ def match_volumes(
     each region, found by damped Gauss-Newton steps; small regions, whose labels are noisy, count
     less.
     """
-    swellings = np.stack([_swelling(atlas, label, window) for label in atlas.regions.values()])
+    swellings = np.stack(
+        [_swelling(atlas, label, window) for label in atlas.brain.regions.values()]
+    )
     mean, scale = population.mean
 
     def measure(velocity: np.ndarray, scale: np.ndarray) -> np.ndarray:
-        return log_volumes(atlas, Anatomy.from_velocity(atlas, f32(velocity), scale))
+        return log_volumes(atlas, Anatomy.from_velocity(atlas.variation, f32(velocity), scale))
 
     slopes = np.stack([measure(mean + s, scale) - measure(mean - s, scale) for s in swellings], 1)
     trust = np.minimum(np.exp(np.median(wanted, axis=0)) / 2, 1)
@@ -112,20 +118,21 @@ def fit_modes(atlas: Atlas, population: Population, modes: int) -> Atlas:
     )
     gains = np.maximum(np.abs(fields).max(axis=1) / 127, 0.02)
     steps = np.rint(fields / gains[:, None]).astype(np.int8)
-    return replace(
-        atlas,
+    variation = replace(
+        atlas.variation,
         velocities=steps.reshape(-1, *population.velocities.shape[1:]),
         gains=gains.astype(float),
         log_scales=log_scales,
         log_volumes=volumes,
     )
+    return replace(atlas, variation=variation)
 
 
 def _swelling(atlas: Atlas, label: int, window: np.ndarray) -> np.ndarray:
     """`[3, x, y, z]`: a smooth field, at most 1 mm long, that makes one region larger."""
-    corner = np.rint(-atlas.origin).astype(int)
+    corner = np.rint(-atlas.variation.origin).astype(int)
     shape = [NODE_SPACING * (side - 1) + 1 for side in window.shape]
-    mask = cut_box(f32(atlas.labels.coarse() == label), -corner, shape)
+    mask = cut_box(f32(atlas.brain.labels.coarse() == label), -corner, shape)
     coarse = ndimage.uniform_filter(mask, 3)[::2, ::2, ::2]
     field = np.stack(np.gradient(ndimage.gaussian_filter(coarse, 1.5)))[:, ::2, ::2, ::2] * window
     return field / max(np.linalg.norm(field, axis=0).max(), 1e-12)

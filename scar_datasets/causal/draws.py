@@ -12,13 +12,15 @@ from scipy.special import log_ndtr, ndtri, ndtri_exp
 
 
 def normal(u: float, mean: float = 0, sd: float = 1) -> float:
-    _require(sd >= 0, f"sd must not be negative, but is {sd:g}")
+    if sd < 0:
+        raise ValueError(f"sd must not be negative, but is {sd:g}")
     return mean + sd * float(ndtri(u))
 
 
 def truncnormal(u: float, mean: float, sd: float, low: float, high: float) -> float:
     """A normal cut to `low..high`, in logs so that a range far in a tail stays exact."""
-    _require(sd > 0 and low < high, f"needs sd > 0 and low < high, not {sd:g}, {low:g}, {high:g}")
+    if sd <= 0 or low >= high:
+        raise ValueError(f"needs sd > 0 and low < high, not {sd:g}, {low:g}, {high:g}")
     if low + high > 2 * mean:
         return -_lower_truncnormal(1 - u, -mean, sd, -high, -low)
     return _lower_truncnormal(u, mean, sd, low, high)
@@ -30,23 +32,27 @@ def lognormal(u: float, mean: float = 0, sd: float = 1) -> float:
 
 
 def uniform(u: float, low: float = 0, high: float = 1) -> float:
-    _require(low <= high, f"low must not be above high, but they are {low:g} and {high:g}")
+    if low > high:
+        raise ValueError(f"low must not be above high, but they are {low:g} and {high:g}")
     return low + (high - low) * u
 
 
 def laplace(u: float, mean: float = 0, scale: float = 1) -> float:
-    _require(scale >= 0, f"scale must not be negative, but is {scale:g}")
+    if scale < 0:
+        raise ValueError(f"scale must not be negative, but is {scale:g}")
     return mean + scale * (math.log(2 * u) if u < 0.5 else -math.log(2 - 2 * u))
 
 
 def exponential(u: float, scale: float = 1) -> float:
     """`scale` is the mean."""
-    _require(scale >= 0, f"scale must not be negative, but is {scale:g}")
+    if scale < 0:
+        raise ValueError(f"scale must not be negative, but is {scale:g}")
     return -scale * math.log1p(-u)
 
 
 def bernoulli(u: float, p: float = 0.5) -> float:
-    _require(0 <= p <= 1, f"p must lie between 0 and 1, but is {p:g}")
+    if not 0 <= p <= 1:
+        raise ValueError(f"p must lie between 0 and 1, but is {p:g}")
     return float(u > 1 - p)
 
 
@@ -54,10 +60,8 @@ def categorical(u: float, first: float, second: float, *more: float) -> float:
     """0, 1, 2, ... with the given chances."""
     chances = [first, second, *more]
     total = sum(chances)
-    _require(
-        min(chances) >= 0 and abs(total - 1) <= 0.011,
-        f"chances must not be negative and must sum to 1, but are {chances}",
-    )
+    if min(chances) < 0 or abs(total - 1) > 0.011:
+        raise ValueError(f"chances must not be negative and must sum to 1, but are {chances}")
     return float(sum(u * total >= edge for edge in accumulate(chances[:-1])))
 
 
@@ -65,11 +69,6 @@ def _lower_truncnormal(u: float, mean: float, sd: float, low: float, high: float
     below, above = log_ndtr((low - mean) / sd), log_ndtr((high - mean) / sd)
     z = ndtri_exp(above + math.log(u + (1 - u) * math.exp(below - above)))
     return min(max(mean + sd * float(z), low), high)
-
-
-def _require(condition: bool, message: str) -> None:
-    if not condition:
-        raise ValueError(message)
 
 
 DRAWS: dict[str, Callable[..., float]] = {

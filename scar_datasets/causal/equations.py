@@ -6,11 +6,13 @@ import math
 import numbers
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from itertools import pairwise
+from contextlib import suppress
+from functools import cache, partial
+from itertools import pairwise, repeat
 from typing import Any, Protocol
 
 import cloudpickle
+import numpy as np
 
 from scar_datasets.causal.draws import DRAWS
 from scar_datasets.errors import suggest
@@ -22,6 +24,9 @@ _TYPESET = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{MULTIPLICATION SIGN}", "--
 Values = Mapping[str, float]
 Noise = Callable[[int], Sequence[float]]
 """Gives the first `n` uniform numbers of a variable's own stream."""
+Columns = Mapping[str, np.ndarray]
+ColumnNoise = Callable[[int], np.ndarray]
+"""The same for `N` subjects: `[N]` values, and `[N, n]` numbers."""
 _Term = Callable[[Values, Sequence[float]], float]
 
 
@@ -80,10 +85,13 @@ class Equation(Protocol):
     text: str
     names: tuple[str, ...]
     """The names that it reads, as they were typed."""
-    is_zero: bool
-    """Whether it is the number 0, written as such."""
+    constant: float | None
+    """Its value, if it reads no variable and draws nothing."""
 
     def __call__(self, values: Values, noise: Noise) -> float: ...
+
+    def column(self, values: Columns, noise: ColumnNoise, size: int) -> np.ndarray:
+        """The value for `size` subjects, and NaN for those for whom a call would raise."""
 
 
 def make_equation(source: object) -> Equation:
@@ -128,20 +136,63 @@ class Formula:
         self.text = " ".join(text.translate(_TYPESET).split())
         self.names: tuple[str, ...] = ()
         self._draws = 0
+        self._places: dict[ast.expr, int] = {}
+        """The place in the variable's stream of each call that draws."""
         try:
             tree = ast.parse(self.text, mode="eval")
         except SyntaxError as error:
             raise ValueError(f"cannot read {self.text!r:.80}: {error.msg}") from None
         except (RecursionError, MemoryError):
             raise ValueError(f"it is nested deeper than {MAX_DEPTH} levels") from None
-        self._term = self._compile(tree.body, 0)
-        self.is_zero = isinstance(tree.body, ast.Constant) and tree.body.value == 0
+        self._tree, self._term = tree.body, self._compile(tree.body, 0)
+        self.constant: float | None = None
+        if not self.names and not self._draws:
+            with suppress(ValueError, ArithmeticError):
+                self.constant = self._term({}, ())
 
     def __call__(self, values: Values, noise: Noise) -> float:
         return self._term(values, noise(self._draws) if self._draws else ())
 
+    def column(self, values: Columns, noise: ColumnNoise, size: int) -> np.ndarray:
+        try:
+            with np.errstate(all="raise", under="ignore"):
+                found = self._whole_column(
+                    self._tree, values, noise(self._draws) if self._draws else np.empty((size, 0))
+                )
+            return np.broadcast_to(found, size)
+        except (ValueError, ArithmeticError):
+            return _row_by_row(self, values, noise, size)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Formula, (self.text,)
+
+    def _whole_column(self, node: ast.expr, values: Columns, u: np.ndarray) -> Any:
+        """Evaluate a node for all subjects, or raise `ValueError` if that needs `_row_by_row`.
+
+        NumPy does only the arithmetic that gives the same bits as Python's. Branches are left to
+        `_row_by_row`, since the one that is not taken may fail.
+        """
+        column = partial(self._whole_column, values=values, u=u)
+        match node:
+            case ast.Constant(value=int() | float() as number):
+                return np.float64(number)
+            case ast.Name(id=name) if name in values:
+                return values[name]
+            case ast.Attribute():
+                return values[ast.unparse(node)]
+            case ast.UnaryOp(op=ast.USub()):
+                return -column(node.operand)
+            case ast.BinOp(op=ast.Add() | ast.Sub() | ast.Mult() | ast.Div() as op):
+                return _OPERATORS[type(op)](column(node.left), column(node.right))
+            case ast.BinOp(op=op):
+                return _apply(_OPERATORS[type(op)], [column(node.left), column(node.right)], len(u))
+            case ast.Compare(ops=[op], comparators=[other]):
+                return 1.0 * _OPERATORS[type(op)](column(node.left), column(other))
+            case ast.Call(func=ast.Name(id=name), keywords=[]):
+                drawn = [u[:, self._places[node]]] if node in self._places else []
+                function = (DRAWS if drawn else FUNCTIONS)[name.lower()]
+                return _apply(function, [*drawn, *map(column, node.args)], len(u))
+        raise ValueError
 
     def _compile(self, node: ast.expr, depth: int) -> _Term:
         """Turn a syntax tree into nested closures, refusing all that is not in the language."""
@@ -189,6 +240,7 @@ class Formula:
         arguments: list[_Term] = []
         if name.lower() in DRAWS:
             place, self._draws = self._draws, self._draws + 1
+            self._places[call] = place
             arguments.append(lambda v, u: u[place])
         arguments += map(term, call.args)
         keywords = {keyword.arg or "**": term(keyword.value) for keyword in call.keywords}
@@ -207,6 +259,31 @@ class Formula:
         return apply
 
 
+def _apply(function: Callable[..., float], arguments: list[Any], size: int) -> np.ndarray:
+    """Call a function of numbers on each row of some columns and constants."""
+    rows = (a.tolist() if np.ndim(a) else repeat(float(a), size) for a in arguments)
+    result = np.fromiter(map(function, *rows), float, size)
+    if not np.isfinite(result).all():
+        raise ValueError
+    return result
+
+
+def _row_by_row(equation: Equation, values: Columns, noise: ColumnNoise, size: int) -> np.ndarray:
+    lists, result = (
+        {name: column.tolist() for name, column in values.items()},
+        np.full(size, np.nan),
+    )
+    streams = cache(lambda count: noise(count).tolist())
+
+    def stream(row: int, count: int) -> list[float]:
+        return streams(count)[row]
+
+    for row in np.flatnonzero(~np.isnan([np.zeros(size), *values.values()]).any(axis=0)).tolist():
+        with suppress(ValueError, ArithmeticError):
+            result[row] = equation({name: lists[name][row] for name in lists}, partial(stream, row))
+    return result
+
+
 class PythonEquation:
     """A function whose parameters are named after its parents.
 
@@ -214,7 +291,7 @@ class PythonEquation:
     defaults are left to them.
     """
 
-    is_zero = False
+    constant: float | None = None
 
     def __init__(self, function: Callable[..., float]) -> None:
         self.function = function
@@ -233,6 +310,9 @@ class PythonEquation:
             return finite(value)
         except TypeError:
             raise ValueError(f"the callable returned {value!r:.60}, not a number") from None
+
+    def column(self, values: Columns, noise: ColumnNoise, size: int) -> np.ndarray:
+        return _row_by_row(self, values, noise, size)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Lambdas must reach the worker processes that are started by spawning."""

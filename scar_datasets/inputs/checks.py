@@ -67,7 +67,7 @@ def one_of(
     return names[index_of(kind, name, names, error)]
 
 
-def check_format_version(found: object, known: int) -> None:
+def check_format_version(found: object, newest: int) -> None:
     """For readers, which catch the `ValueError` and name their file."""
-    if found != known:
+    if found not in range(1, newest + 1):
         raise ValueError(f"its format {found} needs a newer scar-datasets")

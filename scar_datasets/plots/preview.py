@@ -29,7 +29,7 @@ def draw_preview(cohort: Cohort, path: Path, do: Do | None = None, *, force: boo
 def preview_figure(cohort: Cohort, do: Do | None = None) -> Figure:
     """Without `do`, the counterfactual moves the first cause that changes the image."""
     samples = [cohort[index] for index in range(min(SUBJECTS, len(cohort)))]
-    factual = samples[0]
+    factual, maps = samples[0], list(cohort.schema.maps)
     if do:
         other = cohort.counterfactual(0, do)
     else:
@@ -37,7 +37,7 @@ def preview_figure(cohort: Cohort, do: Do | None = None) -> Figure:
     difference = other["image"] - factual["image"]
     change = np.abs(difference).sum(axis=(1, 2))
     channel = int(change.sum(axis=1).argmax())
-    level = int(change[channel].argmax()) if change.any() else _level(factual)
+    level = int(change[channel].argmax()) if change.any() else _level(factual, maps)
 
     figure = Figure((13, 6.2), layout="constrained")
     columns = figure.add_gridspec(1, 2, width_ratios=[1, 1.75])
@@ -51,11 +51,11 @@ def preview_figure(cohort: Cohort, do: Do | None = None) -> Figure:
             sample, shown = samples[index], index % len(names)
             first = cohort.schema.variables[0]
             title = f"subject {index}, {names[shown]}\n{first} = {sample['variables'][first]:.3g}"
-            show(axes, sample["image"][shown, :, :, _level(sample)], title)
+            show(axes, sample["image"][shown, :, :, _level(sample, maps)], title)
     setting = textwrap.fill(", ".join(f"{k} = {v}" for k, v in do.items()), 26, max_lines=2)
     limit = max(float(np.abs(difference[channel, :, :, level]).max()), 0.05)
     show(bottom[0], factual["image"][channel, :, :, level], "subject 0, with labels")
-    show_labels(bottom[0], factual["tumor" if "tumor" in factual else "labels"][0, :, :, level])
+    show_labels(bottom[0], factual[[*maps, "labels"][0]][0, :, :, level])
     show(bottom[1], factual["image"][channel, :, :, level], f"factual {names[channel]}")
     show(bottom[2], other["image"][channel, :, :, level], f"do({setting})")
     show_difference(bottom[3], difference[channel, :, :, level], limit, digits=2)
@@ -63,10 +63,10 @@ def preview_figure(cohort: Cohort, do: Do | None = None) -> Figure:
     return figure
 
 
-def _level(sample: Sample) -> int:
-    """The axial slice with the most tumor or, without one, a slice through the ventricles."""
-    if "tumor" in sample and sample["tumor"].any():
-        return int((sample["tumor"][0] > 0).sum(axis=(0, 1)).argmax())
+def _level(sample: Sample, maps: list[str]) -> int:
+    """The axial slice with most of an effect's own map or, without one, through the ventricles."""
+    if maps and sample[maps[0]].any():
+        return int((sample[maps[0]][0] > 0).sum(axis=(0, 1)).argmax())
     return round(0.55 * sample["image"].shape[-1])
 
 

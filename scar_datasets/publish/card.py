@@ -14,7 +14,6 @@ from scar_datasets.plots.preview import DPI, preview_figure
 from scar_datasets.plots.slices import save
 from scar_datasets.publish.card_edits import configs, folder_lines
 from scar_datasets.simulate.accuracy import counted_volumes
-from scar_datasets.simulate.recipe import Recipe
 from scar_datasets.store.manifest import CARD, DEFAULT_FORMATS, Manifest, parse_formats
 from scar_datasets.store.terms import terms_of
 
@@ -39,8 +38,10 @@ def write_card(folder: Path, manifest: Manifest, cohort: Cohort) -> list[Path]:
 
 def card_of_recipe(source: str) -> str:
     """The card that a recipe gets with all its defaults, without generating it."""
-    cohorts = [Cohort(source, split) for split in Recipe.load(source).splits]
-    return render_card(Manifest.describing(cohorts, parse_formats(DEFAULT_FORMATS)), cohorts[0])
+    cohort, formats = Cohort(source), parse_formats(DEFAULT_FORMATS)
+    return render_card(
+        Manifest.describing(cohort.simulation, cohort.recipe.splits, formats), cohort
+    )
 
 
 def render_card(manifest: Manifest, cohort: Cohort) -> str:
@@ -80,6 +81,7 @@ def render_card(manifest: Manifest, cohort: Cohort) -> str:
         manifest=manifest,
         schema=schema,
         bundled=bundled,
+        outputs={key: markdown.text(output.description) for key, output in recipe.outputs.items()},
         equations=markdown.block("\n".join(equations), "yaml"),
         parents={name: parents[name] for name in recipe.model if name in parents},
         shaping=list(dict.fromkeys(shaping)),

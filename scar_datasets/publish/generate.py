@@ -72,7 +72,9 @@ def generate(
     folder = Path(output).expanduser().resolve()
     splits = [split] if split else open_source(source).splits
     cohorts = [Cohort(source, name, **options) for name in splits]
-    manifest = Manifest.describing(cohorts, parse_formats(formats))
+    manifest = Manifest.describing(
+        cohorts[0].simulation, {c.split: len(c) for c in cohorts}, parse_formats(formats)
+    )
     recipe = cohorts[0].recipe
     text = recipe.to_yaml(atlas="default" if recipe.atlas_source == "default" else ATLAS)
     job = _job(manifest, text)

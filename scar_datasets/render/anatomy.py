@@ -1,65 +1,91 @@
-"""A subject's anatomy: a smooth, invertible map from its voxels to the template."""
+"""A subject's anatomy: a smooth, invertible map from its head to brain space."""
 
-import dataclasses
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
+from propcache import cached_property
 
-from scar_datasets.anatomy.atlas import NODE_SPACING, Atlas
+from scar_datasets.anatomy.variation import NODE_SPACING, Variation
 from scar_datasets.render.fields import Field
-from scar_datasets.render.grid import Grid
-from scar_datasets.render.jit import clamp, determinant, f32, kernel, last_cell, trilinear, u64
+from scar_datasets.render.jit import (
+    CHUNK,
+    clamp,
+    determinant,
+    f32,
+    kernel,
+    last_cell,
+    trilinear_chunk,
+    u32,
+    u64,
+)
 
 SQUARINGS = 5
 
 
 @dataclass(frozen=True, eq=False)
 class Anatomy:
-    """The world point `x` shows the template at `nodes`, interpolated at `x / cell + centre`."""
+    """The point `x` of the image, in mm, shows the brain at `nodes` read at `x / cell + centre`."""
 
     nodes: np.ndarray
-    """float32 `[3, x, y, z]`: where in the template each node of the coarse grid lands."""
+    """float32 `[3, x, y, z]`: where in brain space each node of a coarse grid lands."""
     cell: np.ndarray
     """`[3]`: the distance between nodes in the subject, in mm."""
     centre: np.ndarray
     """`[3]`: the middle of the image, in nodes."""
-    spans: dict[float, np.ndarray] = dataclasses.field(default_factory=dict)
-    """What `find_spans` gave, by margin. Stretching the head does not change it."""
 
     @classmethod
-    def from_scores(cls, atlas: Atlas, scores: np.ndarray) -> "Anatomy":
+    def from_scores(cls, variation: Variation, scores: np.ndarray) -> "Anatomy":
         """The anatomy with the given `[K]` scores, in standard deviations of real adults."""
-        weights = np.concatenate([[1], scores])
-        velocity = _mix(atlas.velocities.reshape(len(weights), -1), f32(weights * atlas.gains))
-        scale = np.exp((weights[:, None] * atlas.log_scales).sum(axis=0))
-        return cls.from_velocity(atlas, velocity.reshape(atlas.velocities.shape[1:]), scale)
+        weights, (moving, modes) = np.concatenate([[1], scores]), variation.moving_nodes
+        velocity = _mix(modes, f32(weights * variation.gains)).reshape(3, -1)
+        scale = np.exp((weights[:, None] * variation.log_scales).sum(axis=0))
+        return cls._integrate(variation, variation.velocities.shape[2:], moving, velocity, scale)
 
     @classmethod
-    def from_velocity(cls, atlas: Atlas, velocity: np.ndarray, scale: np.ndarray) -> "Anatomy":
+    def from_velocity(
+        cls, variation: Variation, velocity: np.ndarray, scale: np.ndarray
+    ) -> "Anatomy":
         """Integrate a float32 `[3, x, y, z]` velocity in mm, for a head of relative `scale`."""
-        nodes = _exponential(velocity, f32(atlas.origin))
-        return cls(nodes, NODE_SPACING * scale, (atlas.centre - atlas.origin) / NODE_SPACING)
+        moving = np.flatnonzero(velocity.any(axis=0)).astype(np.uint32)
+        values = velocity.reshape(3, -1).take(moving, axis=1)
+        return cls._integrate(variation, velocity.shape[1:], moving, values, scale)
 
-    def stretched(self, factors: float | np.ndarray) -> "Anatomy":
-        """The same head, longer by a factor along each axis."""
-        return replace(self, cell=self.cell * factors)
+    @classmethod
+    def _integrate(
+        cls,
+        variation: Variation,
+        shape: tuple[int, ...],
+        moving: np.ndarray,
+        velocity: np.ndarray,
+        scale: np.ndarray,
+    ) -> "Anatomy":
+        grid = _lattice(shape)
+        nodes = _exponential(velocity, moving, grid, f32(variation.origin))
+        centre = (variation.centre - variation.origin) / NODE_SPACING
+        return cls(nodes, NODE_SPACING * scale, centre)
 
-    @property
+    @cached_property
     def field(self) -> Field:
         """The map as a field over node coordinates."""
         return Field.of(self.nodes, np.zeros(3), 1)
 
-    def to_template(self, points: np.ndarray) -> np.ndarray:
-        """Map `[3, n]` world points."""
-        return self.field.at(f32(points / self.cell[:, None] + self.centre[:, None]))
+    @cached_property
+    def balls(self) -> np.ndarray:
+        """float32 `[4, x - 1, y, z]`: a ball in brain space that holds all of each cell's points.
 
-    def coordinates(self, grid: Grid) -> list[np.ndarray]:
-        """The positions of a grid's voxels along each axis, in nodes."""
-        return [f32(axis / self.cell[a] + self.centre[a]) for a, axis in enumerate(grid.axes)]
+        The channels are its centre and its squared radius. The last `y` and `z` are not cells.
+        """
+        return _balls(self.nodes)
 
     def least_jacobian(self) -> float:
         """The least Jacobian determinant at any corner of any cell. Below 0, the map folds."""
         return float(_least_jacobian(self.nodes)) / NODE_SPACING**3
+
+
+@lru_cache(maxsize=2)
+def _lattice(shape: tuple[int, ...]) -> np.ndarray:
+    return np.indices(shape, np.float32)
 
 
 @kernel
@@ -78,35 +104,69 @@ def _mix(modes: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _exponential(velocity: np.ndarray, origin: np.ndarray) -> np.ndarray:
-    """Scaling and squaring (Arsigny et al. 2006): `u <- u + u(p + u)`, from `u = v / 2^n`."""
-    _, nx, ny, nz = velocity.shape
-    shift, twice = np.zeros((nx, ny, nz, 4), f32), np.zeros((nx, ny, nz, 4), f32)
-    flat = shift.reshape(-1, 4)
+def _exponential(
+    velocity: np.ndarray, moving: np.ndarray, lattice: np.ndarray, origin: np.ndarray
+) -> np.ndarray:
+    """Scaling and squaring (Arsigny et al. 2006): `u <- u + u(p + u)`, from `u = v / 2^n`.
+
+    `velocity` is `[3, n]`, at the flat indices `moving` of the `[3, x, y, z]` lattice of nodes.
+    The other nodes stay where they are.
+    """
+    _, nx, ny, nz = lattice.shape
+    shift = velocity * f32(1 / (NODE_SPACING * 2**SQUARINGS))
+    home, field = np.empty_like(shift), np.zeros((nx, ny, nz, 4), f32)
     for axis in range(3):
-        values = velocity[axis].ravel()
-        for n in range(len(values)):
-            flat[n, axis] = values[n] * f32(1 / (NODE_SPACING * 2**SQUARINGS))
-    tx, ty, tz = last_cell(nx), last_cell(ny), last_cell(nz)
+        indices = lattice[axis].ravel()
+        for n, node in enumerate(moving):
+            home[axis, n] = indices[node]
+    flat, places, cells = field.reshape(-1, 4), np.empty((3, CHUNK), f32), np.empty(CHUNK, u32)
     for _ in range(SQUARINGS):
-        for i in range(u64(nx)):
-            for j in range(u64(ny)):
-                for k in range(u64(nz)):
-                    x, y, z = shift[i, j, k, 0], shift[i, j, k, 1], shift[i, j, k, 2]
-                    if x != 0 or y != 0 or z != 0:
-                        p, q = clamp(f32(i) + x, tx), clamp(f32(j) + y, ty)
-                        dx, dy, dz = trilinear(shift, p, q, clamp(f32(k) + z, tz))
-                        twice[i, j, k, 0], twice[i, j, k, 1] = x + dx, y + dy
-                        twice[i, j, k, 2] = z + dz
-        shift, twice = twice, shift
-    nodes = np.empty_like(velocity)
-    for i in range(u64(nx)):
-        for j in range(u64(ny)):
-            for k in range(u64(nz)):
-                nodes[0, i, j, k] = origin[0] + f32(NODE_SPACING) * (f32(i) + shift[i, j, k, 0])
-                nodes[1, i, j, k] = origin[1] + f32(NODE_SPACING) * (f32(j) + shift[i, j, k, 1])
-                nodes[2, i, j, k] = origin[2] + f32(NODE_SPACING) * (f32(k) + shift[i, j, k, 2])
+        for n in range(u64(len(moving))):
+            node = moving[n]
+            flat[node, 0], flat[node, 1], flat[node, 2] = shift[0, n], shift[1, n], shift[2, n]
+        for start in range(0, len(moving), CHUNK):
+            count = min(CHUNK, len(moving) - start)
+            for axis in range(3):
+                at, by, top = home[axis, start:], shift[axis, start:], last_cell(field.shape[axis])
+                for n in range(u64(count)):
+                    places[axis, n] = clamp(at[n] + by[n], top)
+            trilinear_chunk(field, places, count, cells)
+            for axis in range(3):
+                by = shift[axis, start:]
+                for n in range(u64(count)):
+                    by[n] += places[axis, n]
+    nodes = np.empty_like(lattice)
+    for axis in range(3):
+        indices, out = lattice[axis].ravel(), nodes[axis].ravel()
+        for n in range(u64(len(out))):
+            out[n] = origin[axis] + f32(NODE_SPACING) * indices[n]
+        for n in range(u64(len(moving))):
+            out[moving[n]] = origin[axis] + f32(NODE_SPACING) * (home[axis, n] + shift[axis, n])
     return nodes
+
+
+@kernel
+def _balls(nodes: np.ndarray) -> np.ndarray:
+    """A cell's points land in the hull of its eight corners, so in a ball around their mean."""
+    _, nx, ny, nz = nodes.shape
+    balls = np.zeros((4, nx - 1, ny, nz), f32)
+    cells, flat, out = u64((ny - 1) * nz - 1), nodes.reshape(3, -1), balls.reshape(4, nx - 1, -1)
+    corners = np.array([a + b + c for a in (0, ny * nz) for b in (0, nz) for c in (0, 1)])
+    for i in range(nx - 1):
+        for axis in range(3):
+            centre = out[axis, i]
+            for corner in corners:
+                values = flat[axis, i * ny * nz + corner :]
+                for n in range(cells):
+                    centre[n] += values[n] * f32(1 / 8)
+        cx, cy, cz, radii = out[0, i], out[1, i], out[2, i], out[3, i]
+        for corner in corners:
+            first = i * ny * nz + corner
+            x, y, z = flat[0, first:], flat[1, first:], flat[2, first:]
+            for n in range(cells):
+                square = (x[n] - cx[n]) ** 2 + (y[n] - cy[n]) ** 2 + (z[n] - cz[n]) ** 2
+                radii[n] = radii[n] if radii[n] > square else square
+    return balls
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""Coarse fields of three channels over template space, and smooth random texture."""
+"""Coarse fields of three channels over brain space, and smooth random texture."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -9,7 +9,17 @@ from scipy import ndimage
 from scipy.special import ndtri
 
 from scar_datasets.causal.noise import Key, uniforms
-from scar_datasets.render.jit import clamp, f32, kernel, last_cell, trilinear
+from scar_datasets.render.jit import (
+    CHUNK,
+    clamp,
+    f32,
+    inline,
+    kernel,
+    last_cell,
+    trilinear_chunk,
+    u32,
+    u64,
+)
 
 TILE = 64
 
@@ -41,7 +51,7 @@ class Texture:
     """Three independent, smooth noises of unit variance: one tile, turned and shifted at random."""
 
     frame: np.ndarray
-    """`[3, 4]`, from template mm to voxels of the tile."""
+    """`[3, 4]`, from brain space to voxels of the tile."""
 
     @classmethod
     def draw(cls, key: Key, grain: float) -> "Texture":
@@ -73,30 +83,38 @@ def _tile() -> np.ndarray:
 @kernel
 def _look_up(values: np.ndarray, corner: np.ndarray, rate: float, points: np.ndarray) -> np.ndarray:
     out = np.empty((3, points.shape[1]), f32)
-    for axis in range(3):
-        source, target = points[axis], out[axis]
-        low, top = corner[axis], last_cell(values.shape[axis])
-        for n in range(len(source)):
-            target[n] = clamp((source[n] - low) * rate, top)
-    return _replace_by_values(out, values)
+    places, cells = np.empty((3, CHUNK), f32), np.empty(CHUNK, u32)
+    for start in range(0, points.shape[1], CHUNK):
+        count = min(CHUNK, points.shape[1] - start)
+        for axis in range(3):
+            source, low, top = points[axis, start:], corner[axis], last_cell(values.shape[axis])
+            for n in range(u64(count)):
+                places[axis, n] = clamp((source[n] - low) * rate, top)
+        trilinear_chunk(values, places, count, cells)
+        _copy_chunk(places, count, out, start)
+    return out
 
 
 @kernel
 def _look_up_tiled(tile: np.ndarray, frame: np.ndarray, points: np.ndarray) -> np.ndarray:
     out = np.empty((3, points.shape[1]), f32)
-    x, y, z = points[0], points[1], points[2]
+    places, cells = np.empty((3, CHUNK), f32), np.empty(CHUNK, u32)
+    for start in range(0, points.shape[1], CHUNK):
+        count = min(CHUNK, points.shape[1] - start)
+        x, y, z = points[0, start:], points[1, start:], points[2, start:]
+        for axis in range(3):
+            a, b, c, d = frame[axis]
+            for n in range(u64(count)):
+                at = a * x[n] + b * y[n] + c * z[n] + d
+                places[axis, n] = clamp(at - np.floor(at * f32(1 / TILE)) * f32(TILE), f32(TILE))
+        trilinear_chunk(tile, places, count, cells)
+        _copy_chunk(places, count, out, start)
+    return out
+
+
+@inline
+def _copy_chunk(chunk: np.ndarray, count: int, out: np.ndarray, start: int) -> None:
     for axis in range(3):
-        a, b, c, d = frame[axis]
-        wrapped = out[axis]
-        for n in range(len(x)):
-            at = a * x[n] + b * y[n] + c * z[n] + d
-            wrapped[n] = clamp(at - np.floor(at * f32(1 / TILE)) * f32(TILE), f32(TILE))
-    return _replace_by_values(out, tile)
-
-
-@kernel
-def _replace_by_values(places: np.ndarray, values: np.ndarray) -> np.ndarray:
-    x, y, z = places[0], places[1], places[2]
-    for n in range(len(x)):
-        x[n], y[n], z[n] = trilinear(values, x[n], y[n], z[n])
-    return places
+        target = out[axis, start:]
+        for n in range(u64(count)):
+            target[n] = chunk[axis, n]

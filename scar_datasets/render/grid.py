@@ -47,6 +47,25 @@ class Grid:
         indices = (r[part] for r, part in zip(self.indices, window, strict=True))
         return replace(self, indices=tuple(indices))
 
+    @property
+    def whole(self) -> "Grid":
+        """The whole image, of which this grid may be a part."""
+        return replace(self, indices=tuple(map(range, self.sides)))
+
+    @property
+    def is_whole(self) -> bool:
+        return self == self.whole
+
+    @property
+    def is_unbroken(self) -> bool:
+        """Whether it leaves out no voxel between its ends."""
+        return all(r.step == 1 for r in self.indices)
+
+    def window_of(self, part: "Grid") -> Window:
+        """Where an unbroken part of this grid lies in its arrays."""
+        ranges = zip(self.indices, part.indices, strict=True)
+        return tuple(slice(inner.start - r.start, inner.stop - r.start) for r, inner in ranges)
+
     def thinned(self, step: int) -> "Grid":
         """Every `step`th voxel along each axis."""
         return self[(slice(None, None, step),) * 3]

@@ -1,12 +1,10 @@
-"""Read the template's labels and intensities at float32 `[3, n]` points, in template mm."""
+"""Read a brain's labels and intensities at float32 `[3, n]` points in brain space."""
 
 import numpy as np
 
-from scar_datasets.render.jit import clamp, f32, i32, inline, kernel, last_cell, u32, u64
-from scar_datasets.render.label_map import LabelMap
+from scar_datasets.anatomy.label_map import LabelMap
+from scar_datasets.render.jit import CHUNK, clamp, f32, i32, inline, kernel, last_cell, u32, u64
 
-CHUNK = 512
-"""Addresses are computed for this many points at once, so that the arithmetic is vectorised."""
 RAMP_MM = 0.15
 """The width of a soft boundary. A narrow one keeps soft counts near the delivered label counts."""
 
@@ -39,12 +37,21 @@ def _address(i: int, j: int, k: int, ny: int, nz: int) -> tuple[int, int]:
 
 @kernel
 def count_labels(labels: np.ndarray) -> np.ndarray:
-    """A histogram of 256 bins. Neighbours go to separate tallies, since they mostly agree."""
+    """A histogram of 256 bins, of a flat uint8 array.
+
+    Eight labels are read as one word, which is mostly background. Neighbours go to separate
+    tallies, since they mostly agree, and adding to one counter twice in a row is slow.
+    """
     tallies = np.zeros((8, 264), np.int32)
     whole = len(labels) // 8 * 8
-    for n in range(u64(0), u64(whole), u64(8)):
-        for lane in range(u64(8)):
-            tallies[lane, labels[n + lane]] += 1
+    empty = 0
+    for word in labels[:whole].view(np.uint64):
+        if word:
+            for lane in range(8):
+                tallies[lane, word >> u64(8 * lane) & u64(255)] += 1
+        else:
+            empty += 8
+    tallies[0, 0] += empty
     for n in range(whole, len(labels)):
         tallies[0, labels[n]] += 1
     return tallies.sum(axis=0)[:256]
@@ -55,8 +62,8 @@ def soft_counts(labels: LabelMap, points: np.ndarray) -> np.ndarray:
     """Like counting the nearest labels, but continuous: a point on a boundary is shared."""
     nx, ny, nz = labels.cells.shape
     tx, ty, tz = last_cell(2 * nx - 1), last_cell(2 * ny - 1), last_cell(2 * nz - 1)
-    cells, counts = labels.cells.ravel(), np.zeros((8, 264))
-    for n in range(points.shape[1]):
+    cells, patterns, counts = labels.cells.ravel(), labels.patterns.ravel(), np.zeros((8, 264))
+    for n in range(u64(points.shape[1])):
         x = clamp(points[0, n] * f32(2), tx)
         y = clamp(points[1, n] * f32(2), ty)
         z = clamp(points[2, n] * f32(2), tz)
@@ -66,7 +73,7 @@ def soft_counts(labels: LabelMap, points: np.ndarray) -> np.ndarray:
             a, b, c = corner >> 2, corner >> 1 & 1, corner & 1
             weight = (s if a else 1 - s) * (t if b else 1 - t) * (u if c else 1 - u)
             cell, place = _address(i + a, j + b, k + c, ny, nz)
-            counts[corner, labels.patterns[cells[u64(cell)], u64(place)]] += weight
+            counts[corner, patterns[u64(cells[u64(cell)]) * u64(8) + u64(place)]] += weight
     return counts.sum(axis=0)[:256]
 
 

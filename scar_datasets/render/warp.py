@@ -1,62 +1,151 @@
-"""The map from a subject's voxels to the template, before volume control."""
+"""The map from a subject's voxels to brain space: all of its deformations, composed."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
-from scar_datasets.anatomy.atlas import Atlas
+from scar_datasets.anatomy.brain import Brain
 from scar_datasets.render.anatomy import Anatomy
-from scar_datasets.render.fields import Field
 from scar_datasets.render.grid import Grid
-from scar_datasets.render.sampling import nearest_labels
-from scar_datasets.render.sweep import Slab, find_spans, sweep
-from scar_datasets.render.template import brain_distance
+from scar_datasets.render.inversion import invert
+from scar_datasets.render.jit import f32
+from scar_datasets.render.sampling import count_labels, nearest_labels
+from scar_datasets.render.slabs import Slab, iterate_slabs
+from scar_datasets.render.spans import spans_in_box, spans_near_brain
+
+Box = tuple[np.ndarray, np.ndarray]
+"""The lowest and the highest corner of a box in brain space."""
+
+
+class Move(Protocol):
+    """An invertible deformation of brain space. It takes a point back to where its tissue lay."""
+
+    @property
+    def longest(self) -> float:
+        """No point moves farther than this, in mm."""
+
+    @property
+    def margin(self) -> float:
+        """From how far outside the brain it may pull a point into it, in mm."""
+
+    def apply(self, points: np.ndarray) -> None:
+        """Move float32 `[3, n]` points in place. Those out of its reach keep their bits."""
+
+    def undo(self, points: np.ndarray) -> None:
+        """The inverse of `apply`."""
 
 
 @dataclass(frozen=True)
 class Warp:
-    """Anatomy, and then the mass effect of a tumor if there is one."""
+    """A voxel's way to brain space: `stretch`, then `anatomy`, then `moves`, then `resizing`.
 
-    atlas: Atlas
+    The brain is sampled once, at the end. A second resampling would blur what an effect had moved,
+    and a model could read the effect from that.
+    """
+
+    brain: Brain
     anatomy: Anatomy
-    margin: float = 0
-    """How far beyond the brain, in mm, volume control may reach."""
-    mass: Field | None = None
-    grid_size: tuple[int, ...] | None = None
-    """The field of view in mm, if it is not the atlas's."""
+    stretch: tuple[float, ...] = (1, 1, 1)
+    """How much longer the head is along each axis than its anatomy says."""
+    moves: tuple[Move, ...] = ()
+    resizing: Move | None = None
+    """The move that brings regions from their baselines to their volumes."""
+
+    def stretched(self, factors: float | np.ndarray) -> "Warp":
+        """The same head, longer by a factor along each axis."""
+        return replace(self, stretch=tuple(np.multiply(self.stretch, factors).tolist()))
+
+    def then(self, move: Move) -> "Warp":
+        """The same warp with one more move."""
+        return replace(self, moves=(*self.moves, move))
 
     @property
-    def field_of_view(self) -> np.ndarray:
-        return self.atlas.field_of_view if self.grid_size is None else np.array(self.grid_size)
+    def margin(self) -> float:
+        """How far the brain's outline may have moved outwards, in mm."""
+        return sum(move.margin for move in self._all_moves)
 
-    def slabs(self, grid: Grid) -> Iterator[Slab]:
-        """The voxels of `grid` that may show brain, with their positions in the template."""
-        spans = self._spans(1.5 * grid.resolution if grid.resolution > 1 else 0)
-        for slab in sweep(self.anatomy, spans, grid):
-            if self.mass:
-                slab.points[:] += self.mass.at(slab.points)
+    def slabs(self, grid: Grid, within: Box | None = None) -> Iterator[Slab]:
+        """The voxels of `grid` that may show brain, with their points before `resizing`.
+
+        With `within`, most of those whose points lie outside that box are left out.
+        """
+        blur = 1.5 * grid.resolution if grid.resolution > 1 else 0
+        spans = spans_near_brain(self.brain, self.anatomy, self.margin + blur)
+        if within:
+            slack = 0.01 + sum(move.longest for move in self.moves)
+            spans = spans_in_box(self.anatomy, spans, within[0] - slack, within[1] + slack)
+        for slab in iterate_slabs(self.anatomy.nodes, spans, self._axes_in_nodes(grid)):
+            for move in self.moves:
+                move.apply(slab.points)
             yield slab
 
-    def is_clipped(self, move: Callable[[np.ndarray], None] | None = None) -> bool:
-        """Whether the brain touches a face of the 1 mm grid, once `move` has deformed it too."""
-        grid = Grid.covering(self.field_of_view, 1)
-        spans = self._spans(0)
+    def count(self, grid: Grid, within: Box | None = None) -> np.ndarray:
+        """`[256]`: the voxels of each label. With `within`, only labels inside it are complete."""
+        return sum(map(count_labels, self._labels(grid, within)), np.zeros(256, np.int64))
+
+    def is_clipped(self, grid: Grid) -> bool:
+        """Whether the brain touches a face of a whole 1 mm grid."""
+        spans = spans_near_brain(self.brain, self.anatomy, self.margin)
         used = spans[..., 0] < spans[..., 1]
         cells = [*np.nonzero(used), (spans[used] - [0, 1]).ravel()]
-        for axis, at in enumerate(self.anatomy.coordinates(grid)):
+        for axis, at in enumerate(self._axes_in_nodes(grid)):
             if at[0] < cells[axis].min() and at[-1] >= cells[axis].max() + 1:
                 continue
             faces = tuple(slice(None, None, len(at) - 1 if a == axis else 1) for a in range(3))
-            for slab in self.slabs(grid[faces]):
-                if move:
-                    move(slab.points)
-                if nearest_labels(self.atlas.labels, slab.points).any():
-                    return True
+            if any(labels.any() for labels in self._labels(grid[faces])):
+                return True
         return False
 
-    def _spans(self, blur: float) -> np.ndarray:
-        known, margin = self.anatomy.spans, self.margin + blur
-        if margin not in known:
-            known[margin] = find_spans(self.anatomy, brain_distance(self.atlas), margin)
-        return known[margin]
+    def to_brain(self, positions: np.ndarray) -> np.ndarray:
+        """Map `[3, n]` positions in the image, in mm, to float32 points in brain space."""
+        points = self.anatomy.field.at(self._in_nodes(positions))
+        for move in self._all_moves:
+            move.apply(points)
+        return points
+
+    def to_image(self, points: np.ndarray, near: np.ndarray) -> np.ndarray:
+        """The inverse of `to_brain`. The search starts at the `[3, n]` positions `near`."""
+        points = points.copy()
+        for move in self._all_moves[::-1]:
+            move.undo(points)
+        found = invert(self.anatomy.field.values, points, self._in_nodes(near))
+        return (found - self.anatomy.centre[:, None]) * self._cell[:, None]
+
+    @property
+    def _all_moves(self) -> tuple[Move, ...]:
+        return (*self.moves, self.resizing) if self.resizing else self.moves
+
+    @property
+    def _cell(self) -> np.ndarray:
+        return self.anatomy.cell * self.stretch
+
+    def _in_nodes(self, positions: np.ndarray) -> np.ndarray:
+        return f32(positions / self._cell[:, None] + self.anatomy.centre[:, None])
+
+    def _axes_in_nodes(self, grid: Grid) -> list[np.ndarray]:
+        axes = zip(grid.axes, self._cell, self.anatomy.centre, strict=True)
+        return [f32(axis / cell + centre) for axis, cell, centre in axes]
+
+    def _labels(self, grid: Grid, within: Box | None = None) -> Iterator[np.ndarray]:
+        for slab in self.slabs(grid, within):
+            if self.resizing:
+                self.resizing.apply(slab.points)
+            yield nearest_labels(self.brain.labels, slab.points)
+
+
+def displacement(factual: Warp, counterfactual: Warp, grid: Grid, brain: np.ndarray) -> np.ndarray:
+    """float32 `[3, X, Y, Z]` in mm: the tissue at `x` in the counterfactual was at `x + d(x)`.
+
+    It is exactly zero where nothing moved, and outside `brain`, the counterfactual's mask.
+    """
+    voxels = np.nonzero(brain)
+    positions = np.stack([axis[index] for axis, index in zip(grid.axes, voxels, strict=True)])
+    points = counterfactual.to_brain(positions)
+    moved = (points != factual.to_brain(positions)).any(axis=0)
+    positions, points = positions[:, moved], np.ascontiguousarray(points[:, moved])
+    near = positions * np.divide(factual.stretch, counterfactual.stretch)[:, None]
+    field = np.zeros((3, *grid.shape), np.float32)
+    field[:, *(index[moved] for index in voxels)] = factual.to_image(points, near) - positions
+    return field

@@ -1,6 +1,5 @@
-"""The true graph of a recipe, in networkx's node-link form."""
+"""The true graph of a recipe, in networkx's node-link form. It follows from its effects."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from scar_datasets.simulate.recipe import Recipe
@@ -10,23 +9,22 @@ SPILLOVER_RELATIVE = 0.005
 """A neighbour is listed if it takes up 0.5% of a change, or moves by 0.1% for a change of 20%."""
 
 
-def node_link(
-    recipe: Recipe, spillover: Mapping[tuple[str, str], tuple[float, float]]
-) -> dict[str, Any]:
+def node_link(recipe: Recipe) -> dict[str, Any]:
     """The declared edges, and the two truths that the equations do not tell.
 
     `latent` and `spillover` stand beside `edges`, and again under `graph`, where networkx keeps
     them.
     """
-    model = recipe.model
-    natural = [r for r in model.regions if r not in model or model[r].uses_baseline]
-    names = [*model, *(r for r in natural if r not in model and model.parents(r))]
-    latent = {
-        "anatomy": recipe.spread > 0,
-        "tumor.position": model.has_mass and "tumor.x" not in model,
-    }
+    model, atlas = recipe.model, recipe.atlas
+    natural = [r for r in atlas.brain.regions if r not in model or model[r].uses_baseline]
+    parents = {name: model.parents(name) for name in model}
+    if model.baseline_causes:
+        parents |= {region: model.baseline_causes for region in natural if region not in model}
+    latent = ["anatomy"] * (recipe.spread > 0)
+    latent += [cause for effect in recipe.effects for cause in effect.latent_causes()]
+    spillover = recipe.volume.spillover(atlas.brain, atlas.variation) if recipe.volume else {}
     truths = {
-        "latent": [{"id": cause, "children": natural} for cause, acts in latent.items() if acts],
+        "latent": [{"id": cause, "children": natural} for cause in latent],
         "spillover": [
             {"source": source, "target": target, "ml_per_ml": round(absolute, 4)}
             for (source, target), (absolute, relative) in spillover.items()
@@ -44,8 +42,8 @@ def node_link(
                 "equation": model[name].equation.text if name in model else "",
                 "hidden": name in recipe.hidden,
             }
-            for name in names
+            for name in parents
         ],
-        "edges": [{"source": p, "target": name} for name in names for p in model.parents(name)],
+        "edges": [{"source": p, "target": name} for name in parents for p in parents[name]],
         **truths,
     }

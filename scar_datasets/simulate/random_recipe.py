@@ -47,18 +47,15 @@ def random_equations(
     names = [f"X{n + 1}" for n in range(variables)]
     names += [REGIONS[i] for i in draw("regions", len(REGIONS)).argsort()[:regions]]
     atlas = load_atlas()
-    estimates = atlas.estimate_volumes(spread * ndtri(draw("anatomy", PILOT, atlas.modes)))
-    baselines = dict(zip(atlas.regions, estimates.T, strict=True))
+    variation = atlas.variation
+    estimates = variation.estimate_volumes(spread * ndtri(draw("anatomy", PILOT, variation.modes)))
+    baselines = dict(zip(atlas.brain.regions, estimates.T, strict=True))
     pilot: dict[str, np.ndarray] = {}
     equations: dict[str, str] = {}
 
     def simulate(name: str, text: str) -> np.ndarray:
-        formula, columns = Formula(text), pilot | {"baseline": baselines.get(name, np.ones(PILOT))}
-
-        def one(n: int, u: list[float]) -> float:
-            return formula({parent: columns[parent][n] for parent in formula.names}, lambda _: u)
-
-        return np.array([one(n, u) for n, u in enumerate(draw(f"noise {name}", PILOT, 1).tolist())])
+        columns = pilot | {"baseline": baselines.get(name, np.ones(PILOT))}
+        return Formula(text).column(columns, lambda _: draw(f"noise {name}", PILOT, 1), PILOT)
 
     def term(parent: str, size: float, sign: float, bend: float) -> str:
         score = parent

@@ -2,25 +2,34 @@
 
 import copy
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from scar_datasets.anatomy.atlas import Atlas, load_atlas
-from scar_datasets.anatomy.regions import SYNTHSEG, Regions
+from scar_datasets.anatomy.freesurfer import REGIONS
 from scar_datasets.causal.equations import PythonEquation
-from scar_datasets.causal.model import Model
-from scar_datasets.causal.settings import CONTRASTS
+from scar_datasets.causal.model import Model, Variable
+from scar_datasets.effects.effect import Output, Setup
+from scar_datasets.effects.registry import all_effects
+from scar_datasets.effects.volume.volume import VolumeControl
 from scar_datasets.errors import RecipeError, ScarError, suggest
 from scar_datasets.inputs.checks import number, whole
 from scar_datasets.inputs.yaml_text import MAX_BYTES, parse_yaml
+from scar_datasets.sample import CONTRASTS
+from scar_datasets.simulate.lookalikes import check_lookalikes
+from scar_datasets.simulate.names import Names
 from scar_datasets.simulate.random_recipe import random_equations
 
+Do = Mapping[Any, Any]
+"""An intervention: names, and the numbers, formulas or callables that replace their equations."""
 BUILT_IN = Path(__file__).parents[1] / "recipes"
 DEFAULT_SPLITS = {"train": 1000, "validation": 100, "test": 200}
 MAX_SIZE = 10**12
+MAX_VARIABLES = 500
 MAX_SPLITS = 20
 MAX_SPREAD = 1.5
 BAND_RANGE = (1, 12)
@@ -30,6 +39,9 @@ _ANATOMY_KEYS = ("atlas", "spread", "field_of_view")
 
 class Recipe:
     """A causal model over variables and brain regions. The arguments are the keys of the YAML.
+
+    Raises:
+        RecipeError: A key, a name or an equation is malformed, or the equations form a cycle.
 
     >>> recipe = Recipe(variables={"A": "normal(0, 1)", "Left-Caudate": "baseline * 1.1 ** A"})
     >>> recipe.model["left_caudate"].parents
@@ -49,6 +61,7 @@ class Recipe:
         hidden: Iterable[str] = (),
         bands: Mapping[Any, float] | None = None,
         contrasts: Iterable[str] = (),
+        _plain: Collection[str] = (),
     ) -> None:
         if not isinstance(name, str) or not isinstance(description, str):
             raise RecipeError("`name` and `description` must be text.")
@@ -60,15 +73,17 @@ class Recipe:
             self.atlas_source = str(Path(self.atlas_source).expanduser().resolve())
         self.spread = number("spread", anatomy.get("spread", 1), 0, MAX_SPREAD)
         self.field_of_view = _field_of_view(anatomy.get("field_of_view"))
-        regions = Regions(SYNTHSEG) if self.atlas_source == "default" else self.atlas.regions
-        self.model = Model(_mapping("variables", variables), regions)
-        self.hidden = self._hidden(hidden)
+        regions = REGIONS if self.atlas_source == "default" else self.atlas.brain.regions
+        self.names = Names(regions, all_effects(), _plain)
         self.bands = {
             self._region(typed): number(f"The band of {typed}", width, *BAND_RANGE)
             for typed, width in _mapping("bands", bands).items()
         }
-        self.contrasts = _contrasts(contrasts) or (CONTRASTS if self.has_tumor else ())
-        """The synthesised channels. Without any, the image is the template's own T1."""
+        self.contrasts = _contrasts(contrasts)
+        """The synthesised channels. Without any, the image is the brain's own T1."""
+        self._set_equations({}, self.names.by_canonical_name(_mapping("variables", variables)))
+        check_lookalikes(self.model, self.names)
+        self.hidden = self._hidden(hidden)
         self.interventions: dict[str, str] = {}
         """The equations that `do` has put in."""
 
@@ -168,35 +183,56 @@ class Recipe:
     @property
     def controlled(self) -> list[str]:
         """The regions that have an equation."""
-        return [name for name in self.model.regions if name in self.model]
+        return self.volume.variables if self.volume else []
 
     @property
-    def has_tumor(self) -> bool:
-        return "tumor.volume" in self.model
+    def outputs(self) -> dict[str, Output]:
+        """The keys that its effects add to a sample."""
+        return {key: output for effect in self.effects for key, output in effect.outputs.items()}
+
+    @property
+    def effect_versions(self) -> dict[str, int]:
+        return {effect.name: effect.version for effect in self.effects}
 
     @property
     def has_callables(self) -> bool:
         return any(isinstance(v.equation, PythonEquation) for v in self.model.values())
 
-    def do(self, interventions: Mapping[Any, Any] | None) -> "Recipe":
-        """Replace equations with numbers or other equations. Any region or setting can be set."""
+    def do(self, interventions: Do | None) -> "Recipe":
+        """Replace equations with numbers or other equations. Any region or setting can be set.
+
+        Raises:
+            RecipeError: A name or an equation is wrong, or samples would gain a key or a channel.
+        """
         if interventions is None:
             return self
-        new = self.model.replacements(interventions)
-        if not self.has_tumor and "tumor.volume" in new:
-            raise RecipeError(
-                "`do` cannot give this recipe a tumor, since that would change its channels. "
-                "Add the line `tumor.volume: 0` to it first."
-            )
-        old = {
-            name: v.equation.function if isinstance(v.equation, PythonEquation) else v.equation.text
-            for name, v in self.model.items()
-        }
-        changed = copy.copy(self)
-        changed.model = Model(old | new, self.model.regions)
+        new, changed = self.replacements(interventions), copy.copy(self)
+        changed._set_equations(self.model, new)
+        for effect in changed.effects:
+            is_new = effect.name not in self.effect_versions
+            if (
+                is_new
+                and effect.variables
+                and (effect.outputs or changed.contrasts != self.contrasts)
+            ):
+                name, setting = next(iter(effect.settings_for(self.names.regions).items()))
+                raise RecipeError(
+                    f"`do` cannot add the effect {effect.name!r} to this recipe, since its samples"
+                    f" would change in form. Add the line `{name}: {setting.default:g}` first."
+                )
         texts = {name: changed.model[name].equation.text for name in new}
         changed.interventions = self.interventions | texts
         return changed
+
+    def replacements(self, interventions: Do) -> dict[str, Any]:
+        """Check an intervention's names, and spell them as the recipe does."""
+        if not isinstance(interventions, Mapping):
+            raise RecipeError(
+                f"`do` maps names to values, as in {{'A': 90}}, but is {interventions!r:.60}."
+            )
+        for typed in interventions:
+            self.names.look_up(typed, {**self.model, **self.names.regions, **self.names.settings})
+        return self.names.by_canonical_name(interventions)
 
     def with_spread(self, spread: float | None) -> "Recipe":
         """The same recipe with more or less variation in anatomy; None keeps its own."""
@@ -205,17 +241,36 @@ class Recipe:
             changed.spread = number("spread", spread, 0, MAX_SPREAD)
         return changed
 
+    def _set_equations(self, kept: Mapping[str, Variable], new: Mapping[str, Any]) -> None:
+        """Compile the `new` equations, and work out the effects and the model that follow."""
+        declared = {**kept, **new}
+        if len(declared) > MAX_VARIABLES:
+            raise RecipeError(f"{len(declared)} variables are over the limit of {MAX_VARIABLES}.")
+        variables = {**kept, **{n: self.names.variable(n, new[n], declared) for n in new}}
+        setup = Setup(variables, self.names.regions, self.bands, self.contrasts)
+        if any(effect.needs_contrasts and effect.is_used(setup) for effect in self.names.effects):
+            self.contrasts = self.contrasts or CONTRASTS
+            setup = replace(setup, contrasts=self.contrasts)
+        self.effects = [effect(setup) for effect in self.names.effects if effect.is_used(setup)]
+        self.volume = next((e for e in self.effects if isinstance(e, VolumeControl)), None)
+        causes = [cause for effect in self.effects for cause in effect.volume_causes()]
+        self.model = Model(variables, causes)
+        self.defaults = {n: value for n, value in self.names.defaults.items() if n not in variables}
+        """The settings that have no equation."""
+
     def _region(self, typed: str | int) -> str:
-        regions = self.model.regions
+        regions = self.names.regions
         if not (region := regions.find(typed)):
             hint = suggest(str(typed), regions)
             raise RecipeError(f"`bands`: there is no region {typed!r}.{hint}")
         return region
 
     def _hidden(self, names: Iterable[str]) -> tuple[str, ...]:
-        hidden = tuple(dict.fromkeys(map(self.model.lookup, _items("hidden", names))))
+        hidden = tuple(
+            dict.fromkeys(self.names.look_up(n, self.model) for n in _items("hidden", names))
+        )
         for name in hidden:
-            if name in self.model.regions:
+            if self.model[name].kind == "region":
                 raise RecipeError(f"The region {name!r} cannot be hidden: the image shows it.")
         if len(hidden) == len(self.model):
             raise RecipeError("A recipe needs at least one variable that is not hidden.")

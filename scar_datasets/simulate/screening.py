@@ -1,104 +1,140 @@
 """Find a recipe's failing subjects when it is loaded, not an hour into training.
 
 The equations are solved for up to `PROBES` subjects, with a linear estimate of their baselines.
-The few that ask the most of volume control are then planned in full. For a larger cohort, the
-probes' noise is stretched until its extremes are those that a cohort of that size will meet.
+Each effect says which of them are hard for it. The hardest in each way, and in each pair of ways,
+are then made in full. A larger cohort is probed twice more with the rare noise that it will meet:
+once with all noise stretched, and once with a few draws at a time at their extremes.
 """
 
-from collections.abc import Mapping
-from functools import partial
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import cache, partial
+from itertools import combinations
+from math import prod
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from scar_datasets.causal.equations import Values
-from scar_datasets.causal.model import Streams
-from scar_datasets.causal.settings import POSITION
+from scar_datasets.causal.model import ColumnStreams
+from scar_datasets.causal.noise import uniform_rows, uniforms
+from scar_datasets.effects.effect import Probes
 from scar_datasets.errors import RecipeError, UnreachableError
-from scar_datasets.simulate.population import HEADROOM, Population, head_stretch
+from scar_datasets.simulate.simulation import RenderedSample, Simulation
 
 PROBES = 1000
+MAX_SIZE = 10**8
+"""More subjects than a training run reads. A larger cohort is screened as one of this size."""
 HARDEST = 8
-SAFE_STRAIN = 0.1
-"""A boundary that moves less than this share of its band's width always gets there."""
+"""So many subjects are tried for each effect, and as many again for the combinations."""
+SUSPECTS = 30
+"""So many are tried of those whose equations fail with the estimated baselines."""
+EXTREMES_AT_ONCE = (1, 2, 2, 2, 3, 3, 3, 4, 6, 12)
 
 
-def screen(population: Population, size: int) -> None:
-    """Raise if one of the first `size` subjects is likely to fail."""
-    stretch = float(ndtri(0.5 / size) / ndtri(0.5 / PROBES)) if size > PROBES else 1
+def screen(simulation: Simulation, size: int) -> None:
+    """Raise `RecipeError` or `UnreachableError` if one of `size` subjects is likely to fail."""
+    size, subjects = min(size, MAX_SIZE), range(min(size, PROBES))
+    draws: dict[str, int] = {}
+
+    @cache
+    def own(name: str, count: int) -> np.ndarray:
+        draws[name] = max(draws.get(name, 0), count)
+        return simulation.population.noise_rows(subjects, name, count)
+
+    _try_hardest(simulation, own, len(subjects))
+    if size <= PROBES or not draws:
+        return
     try:
-        _screen(population, min(size, PROBES), stretch)
+        _try_hardest(simulation, _stretched(own, size), PROBES)
+        _try_hardest(simulation, _at_extremes(own, draws, size), PROBES)
     except (RecipeError, UnreachableError) as error:
-        if stretch == 1:
-            raise
-        _screen(population, PROBES, 1)
         raise type(error)(
             f"Among {size} subjects, some are likely to fail as this trial with rare noise did; "
             f"bound the noise, as with truncnormal or clip. {error.__cause__ or error}"
         ) from None
 
 
-def _screen(population: Population, count: int, stretch: float) -> None:
-    recipe, atlas = population.recipe, population.recipe.atlas
-
-    def noise(subject: int) -> Streams:
-        own = population.noise(subject)
-        if stretch == 1:
-            return own
-        return lambda name, n: ndtr(np.clip(stretch * ndtri(own(name, n)), -8, 8)).tolist()
-
-    scores = np.array([population.scores(subject) for subject in range(count)])
-    rows, factors = {}, np.ones((count, len(recipe.controlled)))
-    for subject, estimate in enumerate(atlas.estimate_volumes(scores).tolist()):
-        baseline = partial(_baseline, dict(zip(atlas.regions, estimate, strict=True)))
-        solve = partial(recipe.model.solve, baseline, noise(subject))
-        try:
-            rows[subject] = values = solve()
-        except RecipeError:
-            population.plan(subject, noise(subject))
-            continue
-        if recipe.has_callables and subject < 20:
-            _check_repeatable(values, solve(), recipe.model.order)
-        factors[subject] = [values[name] / baseline(name, values) for name in recipe.controlled]
-
-    risky = _hardest_volumes(population, factors.T) + _largest_heads(population, scores, rows)
-    if POSITION[0] in recipe.model and rows:
-        risky += [end(rows, key=lambda s: rows[s][name]) for name in POSITION for end in (min, max)]
-    for subject in dict.fromkeys(risky):
-        population.plan(subject, noise(subject))
+def _stretched(noise: ColumnStreams, size: int) -> ColumnStreams:
+    """Noise whose extremes among the probes are those that `size` subjects will meet."""
+    factor = ndtri(0.5 / size) / ndtri(0.5 / PROBES)
+    return cache(lambda name, count: ndtr(np.clip(factor * ndtri(noise(name, count)), -8, 8)))
 
 
-def _baseline(estimate: Values, region: str, values: Values) -> float:
-    return estimate[region] * values.get("anatomy.size", 1)
+def _at_extremes(noise: ColumnStreams, draws: Mapping[str, int], size: int) -> ColumnStreams:
+    """Noise in which each probe has `k` draws so far out that one subject in `size` is past all."""
+    total = sum(draws.values())
+    order, signs = uniforms(("extremes",), 2 * PROBES * total).reshape(2, PROBES, total)
+    k = np.minimum(np.resize(EXTREMES_AT_ONCE, PROBES), total)[:, None]
+    chosen = order <= np.take_along_axis(np.sort(order, axis=1), k - 1, axis=1)
+    tail = np.minimum((1 / size) ** (1 / k), 0.5)
+    extremes = np.where(signs < 0.5, tail, 1 - tail)
+    starts = dict(zip(draws, np.cumsum([0, *draws.values()]), strict=False))
+    known = dict(draws)
+
+    @cache
+    def replaced(name: str, count: int) -> np.ndarray:
+        values, width = noise(name, count).copy(), min(count, known.get(name, 0))
+        part = slice(starts.get(name, 0), starts.get(name, 0) + width)
+        values[:, :width] = np.where(chosen[:, part], extremes[:, part], values[:, :width])
+        return values
+
+    return replaced
 
 
-def _hardest_volumes(population: Population, factors: np.ndarray) -> list[int]:
-    if not len(factors):
-        return []
-    by_region = dict(zip(population.recipe.controlled, factors, strict=True))
-    strain = population.control.strain(by_region)
-    extremes = [(abs(row[i]), int(i)) for row in strain for i in (row.argmin(), row.argmax())]
-    hardest = [i for amount, i in sorted(extremes, reverse=True) if amount > SAFE_STRAIN]
-    return list(dict.fromkeys(hardest))[:HARDEST]
+def _try_hardest(simulation: Simulation, noise: ColumnStreams, count: int) -> None:
+    population, recipe = simulation.population, simulation.population.recipe
+    brain, variation = recipe.atlas.brain, recipe.atlas.variation
+    prefix = population.seed, population.split
+    ranks = uniform_rows(prefix, range(count), ("anatomy", 0), variation.modes)
+    scores = recipe.spread * ndtri(ranks)
+    natural = dict(zip(brain.regions, variation.estimate_volumes(scores).T, strict=True))
+
+    def baseline(region: str, causes: Mapping[str, np.ndarray]) -> np.ndarray:
+        values: dict = {**recipe.defaults, **causes}
+        return natural[region] * prod(effect.volume_scale(values) for effect in recipe.effects)
+
+    solve = partial(recipe.model.solve_columns, baseline, noise, count)
+    values = solve()
+    if recipe.has_callables:
+        _check_repeatable(values, solve(), recipe.model.order)
+    fails = np.isnan([*values.values()]).any(axis=0)
+    solved, tried = np.flatnonzero(~fails), np.flatnonzero(fails)[:SUSPECTS].tolist()
+    if len(solved):
+        columns = {name: np.full(count, value) for name, value in recipe.defaults.items()} | values
+        baselines = {region: baseline(region, values)[solved] for region in brain.regions}
+        kept = {name: column[solved] for name, column in columns.items()}
+        probes = Probes(brain, variation, scores[solved], kept, baselines)
+        difficulties = [effect.difficulties(probes) for effect in recipe.effects]
+        tried += solved[[0, *_hardest(difficulties)]].tolist()
+    for subject in dict.fromkeys(tried):
+        _ = RenderedSample(simulation, subject, partial(_row, noise, subject)).scene
 
 
-def _largest_heads(
-    population: Population, scores: np.ndarray, rows: Mapping[int, Values]
-) -> list[int]:
-    """The few subjects that are longest along each axis, of those that may leave the image."""
-    recipe = population.recipe
-    stretches = {s: head_stretch(values) for s, values in rows.items()}
-    lengths = {
-        s: stretch * np.exp(scores[s] @ recipe.atlas.log_scales[1:])
-        for s, stretch in stretches.items()
-        if recipe.field_of_view or stretch.max() > HEADROOM
-    }
-    return [s for axis in range(3) for s in sorted(lengths, key=lambda s: -lengths[s][axis])[:4]]
+def _row(noise: ColumnStreams, subject: int, name: str, count: int) -> list[float]:
+    return noise(name, count)[subject].tolist()
 
 
-def _check_repeatable(first: dict[str, float], second: dict[str, float], order: list[str]) -> None:
+def _hardest(difficulties: list[list[np.ndarray]]) -> Iterator[int]:
+    """For each effect, its hardest probes; then those that are hard in two ways, or in all."""
+    ways = []
+    for own in difficulties:
+        risky = sorted((way for way in own if way.max() > 0), key=np.max, reverse=True)[:HARDEST]
+        ways += risky
+        best_first = [np.argsort(-way)[: HARDEST // len(risky)] for way in risky]
+        for way, probes in zip(risky, best_first, strict=True):
+            yield from probes[way[probes] > 0]
+    if len(ways) > 1:
+        ranks = np.argsort(ways).argsort() * (np.array(ways) > 0)
+        winners = Counter(int(np.minimum(a, b).argmax()) for a, b in combinations(ranks, 2))
+        yield from (probe for probe, _ in winners.most_common(HARDEST))
+        yield int(np.square(ranks).sum(axis=0).argmax())
+
+
+def _check_repeatable(
+    first: Mapping[str, np.ndarray], second: Mapping[str, np.ndarray], order: list[str]
+) -> None:
     for name in order:
-        if first[name] != second[name]:
+        if not np.array_equal(first[name], second[name], equal_nan=True):
             raise RecipeError(
                 f"Variable {name!r} gave two values for one subject, so its counterfactuals would "
                 "be wrong. A callable must take its noise from a parameter `rng`."

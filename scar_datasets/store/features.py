@@ -12,7 +12,7 @@ def features(schema: Schema, image_type: str = "float32") -> datasets.Features:
         return {name: datasets.Value("float64") for name in names}
 
     voxels = {
-        key: datasets.Array4D(shape, image_type if key == "image" else "uint8")
+        key: datasets.Array4D(shape, image_type if key == "image" else schema.voxel_types[key].name)
         for key, shape in schema.voxel_shapes.items()
     }
     return datasets.Features(

@@ -8,14 +8,14 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from scar_datasets.cohort import Cohort
 from scar_datasets.errors import StoreError
 from scar_datasets.inputs.checks import check_format_version, one_of
 from scar_datasets.outputs.files import sha256
-from scar_datasets.render.scene import RENDER_VERSION
 from scar_datasets.sample import Schema
+from scar_datasets.simulate.simulation import Simulation
+from scar_datasets.store.migrations import migrate_manifest
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST, CARD, RECIPE, ATLAS = "manifest.json", "README.md", "recipe.yaml", "atlas.npz"
 MAX_BYTES = 2**29
 FOLDERS = {"tabular": "tabular", "parquet": "data", "zarr": "zarr", "nifti": "nifti"}
@@ -47,7 +47,8 @@ class Manifest:
     seed: int
     spread: float
     do: dict[str, str]
-    render_version: int
+    effect_versions: dict[str, int]
+    """Of the effects that the recipe uses."""
     atlas_digest: str
     renderable: bool
     """False if the recipe has Python callables, which are not stored."""
@@ -56,20 +57,22 @@ class Manifest:
     files: dict[str, Checksum]
 
     @classmethod
-    def describing(cls, cohorts: Sequence[Cohort], formats: list[str]) -> "Manifest":
+    def describing(
+        cls, simulation: Simulation, splits: dict[str, int], formats: list[str]
+    ) -> "Manifest":
         """The manifest of some splits, without any files."""
-        first = cohorts[0]
+        recipe = simulation.population.recipe
         return cls(
-            schema=first.schema,
-            splits={cohort.split: len(cohort) for cohort in cohorts},
+            schema=simulation.schema,
+            splits=splits,
             formats=formats,
-            shard_size=16 if first.schema.resolution < 1.5 else 32,
-            seed=first.seed,
-            spread=first.recipe.spread,
-            do=first.recipe.interventions,
-            render_version=RENDER_VERSION,
-            atlas_digest=first.recipe.atlas.digest,
-            renderable=not first.recipe.has_callables,
+            shard_size=16 if simulation.resolution < 1.5 else 32,
+            seed=simulation.population.seed,
+            spread=recipe.spread,
+            do=recipe.interventions,
+            effect_versions=recipe.effect_versions,
+            atlas_digest=recipe.atlas.digest,
+            renderable=not recipe.has_callables,
             digest="",
             files={},
         )
@@ -92,7 +95,7 @@ class Manifest:
                 raise ValueError("it names a split that may leave the folder")
             if content.pop("checksum") != digest_of(content):
                 raise ValueError("it does not match its own checksum")
-            del content["format_version"]
+            migrate_manifest(content, content.pop("format_version"))
             files = {path: Checksum(**entry) for path, entry in content["files"].items()}
             return cls(**content | {"schema": Schema(**content["schema"]), "files": files})
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:

@@ -15,7 +15,6 @@ from scar_datasets.outputs.files import atomic, write
 from scar_datasets.sample import Sample, Schema
 
 _SUFFIXES = {"t1": "T1w", "t1ce": "ce-gad_T1w", "t2": "T2w", "flair": "FLAIR"}
-_MAPS = {"labels": "dseg", "tumor": "desc-tumor_dseg"}
 _DERIVED = "derivatives/labels"
 _RESERVED = ("participant_id", "HED", "species", "strain", "strain_rrid")
 """Columns of participants.tsv that BIDS does not let a dataset redefine."""
@@ -47,8 +46,9 @@ class NiftiWriter:
         stem = f"{name}/anat/{name}"
         for channel, image in zip(self._schema.channels, sample["image"], strict=True):
             self._save(f"{stem}_{_SUFFIXES[channel]}", np.float32(image), affine)
-        for key in _MAPS.keys() & sample.keys():
-            self._save(f"{_DERIVED}/{stem}_{_MAPS[key]}", sample[key][0], affine)
+        for key in ("labels", *self._schema.maps):
+            suffix = "dseg" if key == "labels" else f"desc-{key}_dseg"
+            self._save(f"{_DERIVED}/{stem}_{suffix}", sample[key][0], affine)
 
     def finish(self) -> list[Path]:
         return self._written
@@ -83,9 +83,9 @@ def write_descriptions(
         texts[f"{root}dataset_description.json"] = _description(schema, kind, licence)
         texts[f"{root}README"] = _README
         texts[f"{root}LICENSE"] = terms
-    if schema.has_tumor:
-        parts = enumerate(["necrotic", "edema", "enhancing"], 1)
-        texts[f"{_DERIVED}/desc-tumor_dseg.tsv"] = _tsv(["index", "name"], parts)
+    for key, classes in schema.maps.items():
+        parts = [(value, name) for name, value in classes.items()]
+        texts[f"{_DERIVED}/desc-{key}_dseg.tsv"] = _tsv(["index", "name"], parts)
     for name, text in texts.items():
         write(folder / name, text.encode())
     return [folder / name for name in texts]

@@ -1,18 +1,19 @@
 """Read the subjects of a stored dataset."""
 
-import copy
-from functools import cached_property
+import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from propcache import cached_property
 
+from scar_datasets.effects.registry import all_effects
 from scar_datasets.errors import StoreError
 from scar_datasets.inputs.yaml_text import parse_yaml
 from scar_datasets.render.float16 import widen
 from scar_datasets.render.grid import Window
-from scar_datasets.render.scene import RENDER_VERSION
-from scar_datasets.sample import NUMBER_KEYS, LazySample
+from scar_datasets.sample import NUMBER_KEYS, LazySample, Schema
 from scar_datasets.simulate.recipe import Recipe
 from scar_datasets.store import parquet_format
 from scar_datasets.store.files import LocalFiles, open_files
@@ -36,8 +37,8 @@ class StoredDataset:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_readers": {}, "_tables": {}, "_parquet": None}
 
-    def sample(self, split: str, subject: int) -> LazySample:
-        return _StoredSample(self, split, subject)
+    def split(self, name: str) -> "StoredSplit":
+        return StoredSplit(self, name)
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -46,14 +47,25 @@ class StoredDataset:
         refusal = f"New subjects or counterfactuals of {self.files} cannot be rendered"
         if not manifest.renderable:
             raise StoreError(f"{refusal}: its recipe has Python callables, which are not stored.")
-        if manifest.render_version != RENDER_VERSION:
-            raise StoreError(
-                f"{refusal}: it was made by render version {manifest.render_version}, and this is"
-                f" {RENDER_VERSION}."
-            )
+        available = {effect.name: effect.version for effect in all_effects()}
+        for name, version in manifest.effect_versions.items():
+            if name not in available:
+                raise StoreError(
+                    f"{refusal}: it uses the effect {name!r}. Register that with"
+                    " `scar.register_effect`, or update scar-datasets."
+                )
+            if version != available[name]:
+                raise StoreError(
+                    f"{refusal}: it was made with version {version} of the effect {name!r}, and"
+                    f" this is version {available[name]}."
+                )
         content = parse_yaml(self.read(RECIPE))
         atlas = str(self.files.local(ATLAS)) if ATLAS in manifest.files else "default"
-        recipe = Recipe(**content | {"anatomy": content["anatomy"] | {"atlas": atlas}})
+        nodes = json.loads(manifest.schema.dag)["nodes"]
+        plain = [node["id"] for node in nodes if node["kind"] == "variable"]
+        recipe = Recipe(
+            **content | {"anatomy": content["anatomy"] | {"atlas": atlas}}, _plain=plain
+        )
         if recipe.atlas.digest != manifest.atlas_digest:
             raise StoreError(
                 f"{refusal}: its atlas differs from the one here, so they would be other brains."
@@ -77,7 +89,7 @@ class StoredDataset:
             if len(self._tables) >= CACHED_TABLES:
                 self._tables = {}
             table = self._tables[path] = parquet_format.read_table(self.read(path))
-        return copy.deepcopy(table[row])
+        return table[row]
 
     def voxels(self, split: str, subject: int) -> dict[str, Any]:
         """The `[C, X, Y, Z]` arrays as they are stored; from parquet, with the subject's numbers.
@@ -98,14 +110,30 @@ class StoredDataset:
         return {key: reader.read(key, subject) for key in self.manifest.schema.voxel_shapes}
 
 
+@dataclass(frozen=True)
+class StoredSplit:
+    """The samples of one split."""
+
+    dataset: StoredDataset
+    name: str
+
+    @property
+    def schema(self) -> Schema:
+        return self.dataset.manifest.schema
+
+    def sample(self, subject: int) -> LazySample:
+        return _StoredSample(self.dataset, self.name, subject)
+
+
 class _StoredSample(LazySample):
     def __init__(self, dataset: StoredDataset, split: str, subject: int) -> None:
         super().__init__(dataset.manifest.schema, subject)
         self._dataset, self._split = dataset, split
+        self._numbers: dict[str, dict[str, float]] = {}
 
-    @cached_property
-    def numbers(self) -> dict[str, dict[str, float]]:
-        return self._dataset.numbers(self._split, self.id)
+    def numbers(self, key: str) -> dict[str, float]:
+        self._numbers = self._numbers or self._dataset.numbers(self._split, self.id)
+        return dict(self._numbers[key])
 
     def voxels(self, window: Window) -> dict[str, np.ndarray]:
         parts = {key: array[:, *window] for key, array in self._stored.items()}
@@ -114,6 +142,6 @@ class _StoredSample(LazySample):
     @cached_property
     def _stored(self) -> dict[str, np.ndarray]:
         stored = self._dataset.voxels(self._split, self.id)
-        if numbers := {key: stored.pop(key) for key in NUMBER_KEYS if key in stored}:
-            vars(self).setdefault("numbers", numbers)  # Spares the request for the table.
+        # Parquet brings the numbers along, which spares the request for the table.
+        self._numbers |= {key: stored.pop(key) for key in NUMBER_KEYS if key in stored}
         return stored

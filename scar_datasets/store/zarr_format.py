@@ -36,7 +36,7 @@ class ZarrWriter:
             key: group.create_array(
                 key,
                 shape=(size, *shape),
-                dtype="float16" if key == "image" else "uint8",
+                dtype="float16" if key == "image" else schema.voxel_types[key],
                 chunks=(1, *shape),
                 shards=(shard_size, *shape),
                 compressors=[BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"), Crc32cCodec()],

@@ -4,7 +4,7 @@ from helpers import cohort_of, counted
 from scipy import ndimage
 
 import scar_datasets as scar
-from scar_datasets.anatomy.regions import SYNTHSEG
+from scar_datasets.anatomy.freesurfer import SYNTHSEG
 
 VENTRICLES = [label for name, label in SYNTHSEG.items() if "ventricle" in name]
 

@@ -6,7 +6,7 @@ from helpers import assert_same, cohort_of, counted
 from scipy import ndimage
 
 import scar_datasets as scar
-from scar_datasets.anatomy.regions import SYNTHSEG
+from scar_datasets.anatomy.freesurfer import SYNTHSEG
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,7 @@ def test_counted_labels_hit_the_target(region, limit, spread):
     )
     samples = [cohort.lazy(n) for n in range(len(cohort))]
     assert np.mean([abs(counted(s, region) / s["variables"][region] - 1) for s in samples]) < limit
-    assert max(s.plan.scene.edit.residual for s in samples) <= 1e-4
+    assert max(s.shape.resized.resizing.residual for s in samples) <= 1e-4
 
 
 @pytest.mark.parametrize("region", [name for name in SYNTHSEG if not name.startswith("left")])

@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from scar_datasets import ScarError
-from scar_datasets.anatomy.regions import SYNTHSEG, Regions
+from scar_datasets.anatomy.freesurfer import REGIONS
 from scar_datasets.inputs.volumes import read_volume_table, volumes_in_ml
 
 TRUE = {
@@ -29,7 +29,7 @@ def aseg(measure="volume", **more):
 
 def read(text, tmp_path):
     (tmp_path / "v.txt").write_text(text, "utf-8")
-    find = Regions(SYNTHSEG).find
+    find = REGIONS.find
     return volumes_in_ml(read_volume_table(tmp_path / "v.txt", find), find, TRUE)
 
 

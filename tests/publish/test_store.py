@@ -85,7 +85,7 @@ def test_generating_under_do_stores_the_matched_dataset(cli, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"render_version": 0}, "render version"),
+        ({"effect_versions": {"volume": 0}}, "version 0 of the effect 'volume'"),
         ({"atlas_digest": "0"}, "atlas"),
         ({"renderable": False}, "callables"),
     ],

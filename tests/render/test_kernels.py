@@ -5,12 +5,13 @@ import pytest
 from scipy import ndimage
 
 from scar_datasets.anatomy.atlas import load_atlas
-from scar_datasets.render import growth, sampling
+from scar_datasets.anatomy.label_map import LabelMap
+from scar_datasets.effects.tumor import marching
+from scar_datasets.effects.volume.band import make_band
+from scar_datasets.render import sampling
 from scar_datasets.render.anatomy import Anatomy
-from scar_datasets.render.band import make_band
 from scar_datasets.render.fields import Field
 from scar_datasets.render.grid import Grid
-from scar_datasets.render.label_map import LabelMap
 from scar_datasets.render.scene import Scene
 from scar_datasets.render.warp import Warp
 
@@ -54,19 +55,23 @@ def test_label_lookup_and_counts(rng):
 
 
 def test_the_exponential_follows_the_flow(atlas, rng):
-    scores = rng.normal(size=atlas.modes)
-    velocity = np.tensordot(np.r_[1, scores] * atlas.gains, atlas.velocities, 1) / 4
+    scores = rng.normal(size=atlas.variation.modes)
+    velocity = (
+        np.tensordot(np.r_[1, scores] * atlas.variation.gains, atlas.variation.velocities, 1) / 4
+    )
     start = rng.integers(10, 33, (3, 300))
     points = start.astype(float)
     for _ in range(100):
         points += np.array([linear(component, points) for component in velocity]) / 100
-    found = Anatomy.from_scores(atlas, scores).nodes[:, *start]
-    assert np.linalg.norm(found - (4 * points + atlas.origin[:, None]), axis=0).mean() < 0.25
+    found = Anatomy.from_scores(atlas.variation, scores).nodes[:, *start]
+    assert (
+        np.linalg.norm(found - (4 * points + atlas.variation.origin[:, None]), axis=0).mean() < 0.25
+    )
 
 
 def test_a_fold_is_seen(atlas):
     anatomy = Anatomy.from_velocity(
-        atlas, np.zeros(atlas.velocities.shape[1:], np.float32), np.ones(3)
+        atlas.variation, np.zeros(atlas.variation.velocities.shape[1:], np.float32), np.ones(3)
     )
     assert anatomy.least_jacobian() == pytest.approx(1)
     anatomy.nodes[2, 20, 20, 20] += 5
@@ -75,13 +80,23 @@ def test_a_fold_is_seen(atlas):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_rendering_skips_nothing_but_background(atlas, seed):
-    anatomy = Anatomy.from_scores(atlas, np.random.default_rng(seed).normal(size=atlas.modes))
-    grid = Grid.covering(atlas.field_of_view, 1)[:, :, seed::3]
-    nodes = np.meshgrid(*anatomy.coordinates(grid), indexing="ij")
+    anatomy = Anatomy.from_scores(
+        atlas.variation, np.random.default_rng(seed).normal(size=atlas.variation.modes)
+    )
+    grid = Grid.covering(atlas.variation.field_of_view, 1)[:, :, seed::3]
+    nodes = np.meshgrid(
+        *(
+            at / cell + middle
+            for at, cell, middle in zip(grid.axes, anatomy.cell, anatomy.centre, strict=True)
+        ),
+        indexing="ij",
+    )
     points = np.array([linear(component, nodes) for component in anatomy.nodes])
-    found = Scene(Warp(atlas, anatomy)).render(grid)
-    np.testing.assert_allclose(found["image"][0], linear(atlas.template, points) / 255, atol=1e-4)
-    fine = atlas.labels.fine(np.zeros(3, int), atlas.template.shape)
+    found = Scene(Warp(atlas.brain, anatomy)).render(grid)
+    np.testing.assert_allclose(
+        found["image"][0], linear(atlas.brain.image, points) / 255, atol=1e-4
+    )
+    fine = atlas.brain.labels.fine(np.zeros(3, int), atlas.brain.image.shape)
     assert (found["labels"][0] != ndimage.map_coordinates(fine, 2 * points, order=0)).sum() < 50
 
 
@@ -90,25 +105,25 @@ def test_rendering_skips_nothing_but_background(atlas, seed):
     [("left_lateral_ventricle", 3), ("left_lateral_ventricle", -1.5), ("left_amygdala", 3)],
 )
 def test_a_band_does_not_fold_and_can_be_undone(atlas, rng, region, strength):
-    band = make_band(atlas, region)
+    band = make_band(atlas.brain, region)
     points = np.float32(np.argwhere(band.live) + band.corner + rng.random(3)).T.copy()
 
     def moved(offset):
         result = points + np.float32(offset)[:, None]
-        band.move(result, strength)
+        band.flow(strength).apply(result)
         return result
 
     middle = moved(np.zeros(3))
     jacobians = np.stack([moved(offset) - middle for offset in 0.01 * np.eye(3)]).T / 0.01
     assert np.linalg.det(jacobians).min() > 0
     assert np.abs(middle - points).max() > 1
-    band.move_back(middle, strength)
+    band.flow(strength).undo(middle)
     assert np.abs(middle - points).max() < 0.02
 
 
 def test_fast_marching_measures_distance():
     slowness = np.pad(np.ones((31, 31, 31), np.float32), 1)
-    times = growth._march(slowness, np.array([[16, 16, 16]]), np.zeros(1, np.float32), 10**6)
+    times = marching.fast_march(slowness, np.array([[16, 16, 16]]), np.zeros(1, np.float32), 10**6)
     distance = np.linalg.norm(np.indices(times.shape) - 16, axis=0)
     assert np.abs(times - distance)[1:-1, 1:-1, 1:-1].max() < 2
-    assert (times[0] == growth.NEVER).all()
+    assert (times[0] == marching.NEVER).all()

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import scar_datasets as scar
-from scar_datasets.anatomy.regions import SYNTHSEG, Regions
+from scar_datasets.anatomy.freesurfer import REGIONS
 from scar_datasets.simulate.population import Population
 from scar_datasets.simulate.recipe import built_in_recipes, locate
 
@@ -31,7 +31,7 @@ def solve(recipe, subject=0):
     ],
 )
 def test_regions_are_found_as_people_type_them(typed, region):
-    assert Regions(SYNTHSEG).find(typed) == region
+    assert REGIONS.find(typed) == region
     assert scar.Recipe(variables={typed: "baseline"}).controlled == [region]
 
 

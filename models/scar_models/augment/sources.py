@@ -7,9 +7,10 @@ from typing import Any
 
 import joblib
 
-from scar_datasets.anatomy.regions import SYNTHSEG, Regions
-from scar_datasets.cohort import MIN_PARALLEL, Cohort
+from scar_datasets.anatomy.freesurfer import REGIONS
+from scar_datasets.cohort import Cohort
 from scar_datasets.inputs.graphs import read_graph
+from scar_datasets.simulate.tables import MIN_PARALLEL
 from scar_loaders.image_csv import read_image_csv
 from scar_loaders.image_table import Column, ImageTable
 from scar_loaders.loader import process_group
@@ -70,6 +71,6 @@ class Source:
             table = table.take(slice(size))
         if self.graph:
             names = [column.name for column in table.columns]
-            edges = read_graph(Path(self.graph), names, Regions(SYNTHSEG).find).directed_edges()
+            edges = read_graph(Path(self.graph), names, REGIONS.find).directed_edges()
             table = replace(table, edges=tuple(edges))
         return table

@@ -1,8 +1,8 @@
 """Open simulated or real tumor cases from one kind of argument."""
 
-from scar_datasets.causal.settings import CONTRASTS
 from scar_datasets.cohort import Cohort
 from scar_datasets.errors import ScarError
+from scar_datasets.sample import CONTRASTS
 from scar_datasets.simulate.recipe import locate
 from scar_datasets.store.files import STAGING
 from scar_datasets.store.manifest import MANIFEST
@@ -23,7 +23,7 @@ def open_cases(
         return cases
     cohort = Cohort(source, split, size=size, seed=seed)
     schema = cohort.schema
-    if not schema.has_tumor or schema.channels != list(CONTRASTS) or schema.resolution != 1:
+    if "tumor" not in schema.maps or schema.channels != list(CONTRASTS) or schema.resolution != 1:
         raise ScarError(f"{source} needs tumors in all four contrasts at 1 mm, as scar/tumor has.")
     return cohort
 

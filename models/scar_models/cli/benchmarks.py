@@ -95,7 +95,10 @@ def discover(
     }
     cohort = scar.Cohort(source, **settings)
     table = inputs.read_volumes(volumes, cohort, **run) if volumes else cohort.table(**run)
-    columns, regions = [name for name in table if name != "id"], Regions(cohort.schema.regions)
+    columns, regions = (
+        [name for name in table if name != "id"],
+        Regions.from_ids(cohort.schema.regions),
+    )
     if adjacency:
         graph = read_graph(adjacency, columns, regions.find, in_order=volumes is None)
         chosen[adjacency.stem] = graph.weights()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from scar_datasets.anatomy.regions import SYNTHSEG, Regions
+from scar_datasets.anatomy.freesurfer import REGIONS
 from scar_datasets.errors import ScarError
 from scar_datasets.inputs.checks import index_of, one_of, whole
 from scar_datasets.inputs.graphs import read_graph
@@ -88,7 +88,7 @@ def allowed_edges(names: list[str], forbidden: Iterable[tuple[str, str]]) -> np.
 
 def as_matrix(graph: Any, names: list[str]) -> pd.DataFrame:
     """The `[cause, effect]` weights of a graph in any form that `read_graph` takes."""
-    return read_graph(graph, names, Regions(SYNTHSEG).find, in_order=True).weights()
+    return read_graph(graph, names, REGIONS.find, in_order=True).weights()
 
 
 def _fit(

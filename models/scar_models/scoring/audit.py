@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from scar_datasets.cohort import MIN_PARALLEL, Cohort
+from scar_datasets.cohort import Cohort
 from scar_datasets.errors import StoreError, require_extra
 from scar_datasets.plots.slices import save, show, show_difference
 from scar_datasets.simulate.accuracy import counted_volumes
 from scar_datasets.simulate.parallel import map_in_order
+from scar_datasets.simulate.tables import MIN_PARALLEL
 from scar_models.outputs import AUDIT
 from scar_models.reports import write_csv, write_report
 

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from tqdm import trange
 
-from scar_datasets.causal.settings import DEFAULTS
 from scar_datasets.cohort import Cohort, Do
 from scar_datasets.errors import ScarError
 from scar_datasets.sample import WHOLE, LazySample, Sample
@@ -53,8 +52,8 @@ def score_counterfactuals(
         factual = read(cohort.lazy(subject))
         setting, before = do(factual["variables"]) if callable(do) else do, factual["image"]
         true = read(cohort.lazy(subject, setting))
-        names = list(cohort.recipe.model.replacements(setting))
-        back, there = (_values(sample, names) for sample in (factual, true))
+        names = list(cohort.recipe.replacements(setting))
+        back, there = (_values(sample, names, cohort.recipe.defaults) for sample in (factual, true))
         restored = read(cohort.lazy(subject, back))["image"]
         if callable(judged):
             outputs = {"model": _run(judged, factual, true, there, back)}
@@ -118,8 +117,8 @@ def _drift(image: np.ndarray | None, factual: np.ndarray) -> float:
     return math.nan if image is None else float(np.abs(image - factual).mean())
 
 
-def _values(sample: Sample, names: list[str]) -> dict[str, float]:
-    known = DEFAULTS | sample["volumes"] | sample["variables"]
+def _values(sample: Sample, names: list[str], defaults: dict[str, float]) -> dict[str, float]:
+    known = defaults | sample["volumes"] | sample["variables"]
     if hidden := [name for name in names if name not in known]:
         raise ScarError(f"{hidden[0]!r} is hidden, so a model cannot be asked to set it.")
     return {name: known[name] for name in names}

@@ -42,7 +42,7 @@ def score_effects(
         )
     if not individual and len(table) != 1:
         raise ScarError("The estimates need a column `id`, or else one row of average effects.")
-    regions = Regions(cohort.schema.regions)
+    regions = Regions.from_ids(cohort.schema.regions)
     match = name_matcher([*cohort.schema.variables, *regions], regions.find)
     table = table.rename(columns=lambda name: match(str(name)))
     if not table.columns.is_unique:

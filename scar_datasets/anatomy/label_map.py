@@ -29,11 +29,11 @@ class LabelMap(NamedTuple):
         return cls(np.searchsorted(patterns, blocks).astype(kind), patterns[:, None].view(np.uint8))
 
     def coarse(self) -> np.ndarray:
-        """The labels at the template's own 1 mm voxels."""
+        """The labels at the brain's own 1 mm voxels."""
         return self.patterns[:, 0][self.cells]
 
     def fine(self, corner: np.ndarray, shape: Shape) -> np.ndarray:
-        """Unpack a box of the 1 mm grid, which may reach past the template: `2 * shape - 1`."""
+        """Unpack a box of the 1 mm grid, which may reach past the brain: `2 * shape - 1`."""
         cells = cut_box(self.cells, corner, shape)
         labels = np.empty([2 * side for side in cells.shape], np.uint8)
         for place, (a, b, c) in enumerate(np.ndindex(2, 2, 2)):

@@ -1,17 +1,18 @@
 """Regions whose bands overlap, and so must be brought to their volumes together (Eqs. 9 to 11)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from scar_datasets.anatomy.atlas import Atlas
-from scar_datasets.render.band import Band, select
+from scar_datasets.anatomy.label_map import LabelMap
+from scar_datasets.effects.volume.band import Band, Flow
 from scar_datasets.render.boxes import box
 from scar_datasets.render.jit import f32, kernel, u64
-from scar_datasets.render.sampling import nearest_labels, soft_counts
-from scar_datasets.render.sweep import Slab
+from scar_datasets.render.sampling import count_labels, nearest_labels, soft_counts
+from scar_datasets.render.selection import select
+from scar_datasets.render.slabs import Slab
 
 TOLERANCE = 5e-5
 """The solver stops when every volume is this close to its target, relatively."""
@@ -22,23 +23,15 @@ MAX_CLEARANCE = 6
 """In 0.5 mm cells. Points farther than this from a boundary are not told apart."""
 
 
-class Voxels(NamedTuple):
-    """The voxels of a subject that lie in a cluster's bands."""
+class BandVoxels(NamedTuple):
+    """The voxels of a subject's 1 mm grid that lie in some bands, before any region is resized."""
 
     points: np.ndarray
-    """float32 `[3, n]`, in the template."""
+    """float32 `[3, n]`, in brain space."""
     clearance: np.ndarray
     """uint8 `[n]`: a point must move this many half-millimetres before a volume feels it."""
-    places: np.ndarray
-    """uint32 `[n]`, ascending: each one's place among all points of the sweep."""
-
-
-class Moved(NamedTuple):
-    """A cluster's voxels after its flow."""
-
-    places: np.ndarray
-    points: np.ndarray
-    labels: np.ndarray
+    counts: np.ndarray
+    """`[256]`: all voxels of the bands' own regions. Those of other labels are incomplete."""
 
 
 class Solution(NamedTuple):
@@ -48,14 +41,14 @@ class Solution(NamedTuple):
     errors: np.ndarray
 
 
-class Cluster:
-    """Bands that act one after another on a point's way to the template, the widest first."""
+class TouchingBands:
+    """Bands that act one after another on a point's way to brain space, the widest first."""
 
-    def __init__(self, atlas: Atlas, bands: Sequence[Band]) -> None:
+    def __init__(self, label_map: LabelMap, bands: Sequence[Band]) -> None:
         self.bands = sorted(bands, key=lambda band: (-band.width, band.label))
         self.labels = np.array([band.label for band in self.bands])
         self.widths = np.array([band.width for band in self.bands])
-        self._map = atlas.labels
+        self.label_map = label_map
         self._corner = np.min([band.corner for band in bands], axis=0)
         end = np.max([band.corner + band.live.shape for band in bands], axis=0)
         self._live = np.zeros(end - self._corner, bool)
@@ -63,24 +56,25 @@ class Cluster:
             self._live[box(band.corner - self._corner, band.live.shape)] |= band.live
         self._clearance = self._measure_clearance()
 
-    def collect(self, slab: Slab) -> Voxels:
-        """Pick the points that some band acts on."""
-        points, clearance, picked = _collect(
-            slab.points, f32(self._corner), self._live, self._clearance
-        )
-        return Voxels(points, clearance, picked + slab.start)
+    @property
+    def box(self) -> tuple[np.ndarray, np.ndarray]:
+        """The corners of a box that holds the bands, and so their regions."""
+        return self._corner, self._corner + self._live.shape
 
-    def move(self, points: np.ndarray, strengths: np.ndarray) -> np.ndarray:
-        """Send points through every band, in place."""
-        for band, strength in zip(self.bands, strengths, strict=True):
-            band.move(points, strength)
-        return points
+    def collect(self, slabs: Iterable[Slab]) -> BandVoxels:
+        """Count the regions, and pick the points that some band acts on, from all in `box`."""
+        counts, corner = np.zeros(256, np.int64), f32(self._corner)
+        parts = [(np.zeros((3, 0), np.float32), np.zeros(0, np.uint8))]
+        for slab in slabs:
+            counts += count_labels(nearest_labels(self.label_map, slab.points))
+            parts.append(_collect(slab.points, corner, self._live, self._clearance))
+        points, clearance = (np.hstack(arrays) for arrays in zip(*parts, strict=True))
+        return BandVoxels(points, clearance, counts)
 
-    def moved(self, voxels: Voxels, strengths: np.ndarray) -> Moved:
-        points = self.move(voxels.points.copy(), strengths)
-        return Moved(voxels.places, points, nearest_labels(self._map, points))
+    def flows(self, strengths: np.ndarray) -> list[Flow]:
+        return [band.flow(strength) for band, strength in zip(self.bands, strengths, strict=True)]
 
-    def slopes(self, voxels: Voxels) -> np.ndarray:
+    def slopes(self, voxels: BandVoxels) -> np.ndarray:
         """`[256, bands]`: the voxels that each label gains for each mm of each band's strength.
 
         The voxels are tried at four offsets, since a flat wall can line up with any one lattice.
@@ -90,18 +84,17 @@ class Cluster:
             inside = voxels.points.take(select(voxels.points, f32(band.corner), band.live), axis=1)
             for offset, strength in product((-0.375, -0.125, 0.125, 0.375), (-0.25, 0.25)):
                 points = inside + f32(offset)
-                band.move(points, strength)
-                gains[:, column] += np.sign(strength) * soft_counts(self._map, points) / 2
+                band.flow(strength).apply(points)
+                gains[:, column] += np.sign(strength) * soft_counts(self.label_map, points) / 2
         return gains
 
-    def solve(
-        self, voxels: Voxels, baseline: np.ndarray, target: np.ndarray, jacobian: np.ndarray
-    ) -> Solution:
-        """Find the strengths that take the regions from `baseline` to `target` voxels.
+    def solve(self, voxels: BandVoxels, target: np.ndarray, jacobian: np.ndarray) -> Solution:
+        """Find the strengths that take the regions from their baselines to `target` voxels.
 
         This is Broyden's method on log volumes, which for one region is the paper's secant method.
         `jacobian` is its first guess of their slopes.
         """
+        baseline = voxels.counts[self.labels]
         volumes = _SoftVolumes(self, voxels, baseline)
         limit, jacobian = MAX_STRENGTH * self.widths, jacobian.copy()
         strengths, errors = np.zeros(len(limit)), np.log(baseline / target)
@@ -119,10 +112,10 @@ class Cluster:
         return Solution(strengths, np.abs(errors))
 
     def _measure_clearance(self) -> np.ndarray:
-        """For each 0.5 mm cell of the cluster's box, how many cells away a boundary is."""
+        """For each 0.5 mm cell of the bands' box, how many cells away a boundary is."""
         keep = np.zeros(256, np.uint8)
         keep[self.labels] = self.labels
-        own = self._map._replace(patterns=keep[self._map.patterns])
+        own = self.label_map._replace(patterns=keep[self.label_map.patterns])
         labels = own.fine(self._corner, self._live.shape)
         near = np.zeros([side - 1 for side in labels.shape], bool)
         for corner in np.ndindex(2, 2, 2):
@@ -138,14 +131,14 @@ class Cluster:
 
 
 class _SoftVolumes:
-    """A cluster's volumes, in voxels, as a continuous function of its strengths.
+    """Some regions' volumes, in voxels, as a continuous function of their bands' strengths.
 
     A volume is its baseline count plus the change in its anti-aliased count. Only points that the
     strengths could carry to a boundary are moved.
     """
 
-    def __init__(self, cluster: Cluster, voxels: Voxels, baseline: np.ndarray) -> None:
-        self._cluster, self._voxels, self._baseline = cluster, voxels, baseline
+    def __init__(self, group: TouchingBands, voxels: BandVoxels, baseline: np.ndarray) -> None:
+        self._group, self._voxels, self._baseline = group, voxels, baseline
         self._reach = -1
 
     def __call__(self, strengths: np.ndarray) -> np.ndarray:
@@ -154,11 +147,13 @@ class _SoftVolumes:
             self._reach = reach
             self._points = self._voxels.points.compress(self._voxels.clearance <= reach, axis=1)
             self._offset = self._baseline - self._counts(self._points)
-        moved = self._cluster.move(self._points.copy(), strengths)
+        moved = self._points.copy()
+        for flow in self._group.flows(strengths):
+            flow.apply(moved)
         return np.maximum(self._offset + self._counts(moved), 1e-3)
 
     def _counts(self, points: np.ndarray) -> np.ndarray:
-        return soft_counts(self._cluster._map, points)[self._cluster.labels]
+        return soft_counts(self._group.label_map, points)[self._group.labels]
 
 
 def overlap(one: Band, other: Band) -> bool:
@@ -174,7 +169,8 @@ def overlap(one: Band, other: Band) -> bool:
 @kernel
 def _collect(
     points: np.ndarray, corner: np.ndarray, live: np.ndarray, clearance: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray]:
+    """The points in live cells, and the clearance of each one's 0.5 mm cell."""
     picked = select(points, corner, live)
     chosen, clearances = np.empty((3, len(picked)), f32), np.empty(len(picked), np.uint8)
     for m, n in enumerate(picked):
@@ -182,4 +178,4 @@ def _collect(
         chosen[0, m], chosen[1, m], chosen[2, m] = x, y, z
         x, y, z = x - corner[0], y - corner[1], z - corner[2]
         clearances[m] = clearance[u64(int(x + x)), u64(int(y + y)), u64(int(z + z))]
-    return chosen, clearances, picked
+    return chosen, clearances

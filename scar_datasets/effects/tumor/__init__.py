@@ -1,0 +1,1 @@
+"""Gliomas: their growth, the room that they take, and their signal."""

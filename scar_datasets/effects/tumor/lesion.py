@@ -1,0 +1,191 @@
+"""A tumor's compartments, and their signal.
+
+Each compartment is the set of voxels whose score is below a threshold. The thresholds are order
+statistics of the subject's own 1 mm voxels, so the counted volumes are those that were asked for.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from scar_datasets.causal.noise import between
+from scar_datasets.effects.contrasts import Sequences
+from scar_datasets.effects.effect import Subject
+from scar_datasets.effects.tissue import SPACING, map_tissue
+from scar_datasets.effects.tumor.classes import EDEMA, ENHANCING, NECROSIS
+from scar_datasets.effects.tumor.growth import Site, arrival_times
+from scar_datasets.effects.tumor.marching import NEVER
+from scar_datasets.errors import UnreachableError
+from scar_datasets.render.fields import Texture
+from scar_datasets.render.jit import f32
+from scar_datasets.render.sampling import interpolate, nearest_labels
+from scar_datasets.render.scene import Voxels
+from scar_datasets.render.selection import select
+from scar_datasets.render.warp import Warp
+
+VISIBLE = 0.15
+"""The local enhancement above which the rim is labelled as enhancing."""
+_THICKENING = [0.25, 0.25, -0.15, -0.15]
+"""Where a lesion is thicker, it is brighter in T1 and T1CE, and darker in T2 and FLAIR."""
+
+
+class _Look(NamedTuple):
+    """What sets one tumor's appearance apart from another's."""
+
+    edema_lead: float
+    """How much farther than the mass the lesion reaches at least."""
+    fingers: float
+    """How much grey matter holds edema back."""
+    raggedness: float
+    strands: float
+    """How much living tissue crosses the necrosis."""
+    fading: float
+    """The width of edema's edge, as a share of its extent."""
+    mottle: float
+
+
+_LOOK_RANGES = {
+    "edema_lead": (1.25, 2.1),
+    "fingers": (0.15, 0.7),
+    "raggedness": (0.015, 0.05),
+    "strands": (0.8, 2.6),
+    "fading": (0.04, 0.3),
+    "mottle": (0.08, 0.3),
+}
+
+
+class _Scores(NamedTuple):
+    """What decides the compartment and the signal of `n` points."""
+
+    whole: np.ndarray
+    """When the lesion arrives."""
+    core: np.ndarray
+    """When its core does."""
+    wall: np.ndarray
+    """The distance to the ventricles or the surface."""
+    grey: np.ndarray
+    """The share of grey matter."""
+    fine: np.ndarray
+    """`[3, n]` unit noises, as is `broad`."""
+    broad: np.ndarray
+
+
+class Lesion:
+    """A tumor, fitted to one subject's voxels."""
+
+    def __init__(self, subject: Subject, warp: Warp, site: Site, sequences: Sequences) -> None:
+        key, volume = subject.key("tumor.shape"), subject["tumor.volume"]
+        self._brain, self._tissue = subject.brain, map_tissue(subject.brain)
+        self._sequences, self._enhancement = sequences, subject["tumor.enhancement"]
+        extent = subject.variation.brain_volume(2.2 * volume + 20)
+        self._times = arrival_times(subject.brain, site, extent, key)
+        self._fine = Texture.draw((*key, "fine"), 1.7)
+        self._broad = Texture.draw((*key, "broad"), 4.5)
+        amounts = between((*key, "shape"), list(_LOOK_RANGES.values()))
+        self._look = _Look(**dict(zip(_LOOK_RANGES, amounts, strict=True)))
+
+        scores, wanted = self._score_subject(subject, warp), round(1000 * volume)
+        if len(scores.whole) < wanted:
+            raise UnreachableError(f"A tumor.volume of {volume:g} ml does not fit.")
+        self._whole = _threshold(scores.whole, wanted)
+        inside = np.flatnonzero(scores.whole <= self._whole)
+        scores = _Scores(*(part.take(inside, axis=-1) for part in scores))
+        self._core = _threshold(scores.core, round(wanted * subject["tumor.core"]))
+        decay = self._decay(scores)[scores.core <= self._core]
+        self._necrosis = _threshold(decay, round(len(decay) * subject["tumor.necrosis"]))
+        self._painted = self._cells_reached(1.4 * self._whole + 6)
+
+    def paint(self, voxels: Voxels) -> None:
+        """Mix the lesion into the image, and fill the `tumor` map."""
+        picked = self._pick(voxels.baseline_points, self._painted)
+        picked = picked[self._tissue.solid.take(voxels.labels.take(picked))].astype(np.intp)
+        if not len(picked):
+            return
+        scores = self._score(voxels.baseline_points.take(picked, axis=1))
+        decay = self._decay(scores)
+        texture = f32(0.7) * (scores.fine + scores.broad)
+        patchiness = np.clip(f32(0.85) + f32(1.3 * self._look.mottle) * texture[1], 0.1, 1.4)
+        uptake = self._enhancement * patchiness
+
+        enhances = (uptake > VISIBLE) & (decay > self._necrosis)
+        core = np.where(enhances, np.uint8(ENHANCING), np.uint8(NECROSIS))
+        classes = np.where(scores.core <= self._core, core, np.uint8(EDEMA))
+        voxels.maps["tumor"][picked] = classes * (scores.whole <= self._whole)
+
+        edge = 1.5 * max(voxels.resolution, 1)
+        signals = self._sequences.signals
+        mass = self._mottled("rim", texture[0])
+        mass += (signals["enhanced"] - signals["rim"])[:, None] * uptake
+        mass += (self._mottled("necrosis", texture[2]) - mass) * _below(decay, self._necrosis, edge)
+        edema = _below(scores.whole, 1.02 * self._whole, edge + self._look.fading * self._whole)
+        deep = _below(scores.whole, 0.8 * self._whole, 0.4 * self._whole + edge)
+        edema *= f32(0.65) + f32(0.35) * deep
+        edema *= 1 - f32(0.3) * scores.grey
+        swollen = self._mottled("edema", f32(0.3) * texture[2] + f32(0.4) * scores.broad[2])
+        values = voxels.image.take(picked, axis=1)
+        values += (swollen - values) * edema
+        in_core = _below(scores.core, self._core, edge)
+        solid = np.minimum(in_core, _below(scores.whole, self._whole, 1.5 * edge))
+        for channel, mixed in zip(voxels.image, values + (mass - values) * solid, strict=True):
+            channel[picked] = mixed
+
+    def _mottled(self, tissue: str, noise: np.ndarray) -> np.ndarray:
+        """`[C, n]`: a tissue's signal, watered down or thickened from place to place."""
+        own, grey = (self._sequences.signals[name][:, None] for name in (tissue, "grey"))
+        change = np.clip(f32(self._look.mottle) * noise, -0.3, 0.7)
+        return own + (grey - own + self._sequences.delivered(_THICKENING)[:, None] * own) * change
+
+    def _score_subject(self, subject: Subject, warp: Warp) -> _Scores:
+        """Score every 1 mm voxel of the subject that the lesion might cover."""
+        reached, corner = self._cells_reached(NEVER / 2), self._times.corner
+        parts = [self._score(np.zeros((3, 0), np.float32))]
+        for slab in warp.slabs(subject.grid, (corner, corner + SPACING * np.array(reached.shape))):
+            points = slab.points.take(self._pick(slab.points, reached), axis=1)
+            resized = points.copy()
+            if warp.resizing:
+                warp.resizing.apply(resized)
+            solid = self._tissue.solid.take(nearest_labels(self._brain.labels, resized))
+            parts.append(self._score(points.compress(solid, axis=1)))
+        return _Scores(*(np.hstack(arrays) for arrays in zip(*parts, strict=True)))
+
+    def _cells_reached(self, time: float) -> np.ndarray:
+        """The cells of the arrival times of which some corner is reached by `time`."""
+        whole, core = np.moveaxis(self._times.values[..., :2], 3, 0)
+        reached = np.pad(np.minimum(whole, core) < time, (0, 1))
+        reached = reached[1:] | reached[:-1]
+        reached = reached[:, 1:] | reached[:, :-1]
+        reached = reached[:, :, 1:] | reached[:, :, :-1]
+        reached[0, 0, 0] = False  # as `select` requires
+        return reached
+
+    def _pick(self, points: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        return select(points / f32(SPACING), self._times.corner / f32(SPACING), cells)
+
+    def _score(self, points: np.ndarray) -> _Scores:
+        look, (edema, mass, _) = self._look, self._times.at(points)
+        fine, broad = self._fine.at(points), self._broad.at(points)
+        grey = 1 - self._tissue.whiteness(interpolate(self._brain.image, points))
+        mass = mass * (1 + f32(look.raggedness) * (f32(0.6) * fine[2] + f32(1.6) * broad[0]))
+        edema = edema * (1 + f32(look.fingers) * grey + f32(look.raggedness) * fine[0])
+        whole = np.minimum(edema, f32(look.edema_lead) * mass)
+        depth, to_ventricle, _ = self._tissue.distances.at(points)
+        return _Scores(whole, mass, np.minimum(depth, to_ventricle), grey, fine, broad)
+
+    def _decay(self, scores: _Scores) -> np.ndarray:
+        """Low where tissue dies first: deep in the core, but for strands that survive."""
+        in_lesion = (self._whole - scores.whole) / f32(self._look.edema_lead)
+        depth = np.clip(np.minimum(self._core - scores.core, in_lesion), -9, 2 * scores.wall)
+        depth = 9 * depth / (9 + np.maximum(depth, 0)) * f32(1.6)
+        noise = scores.fine[1] + scores.broad[1]
+        strands = np.clip(depth / 3, 0, 1) * f32(self._look.strands) * noise * f32(0.7)
+        return strands - depth
+
+
+def _below(score: np.ndarray, threshold: float, width: float) -> np.ndarray:
+    """1 below the threshold and 0 above it, with a ramp of the given width between."""
+    return np.clip((f32(threshold) - score) / f32(width) + f32(0.5), 0, 1)
+
+
+def _threshold(scores: np.ndarray, count: int) -> float:
+    """The value that `count` scores do not exceed."""
+    return float(np.partition(scores, count - 1)[count - 1]) if count else -NEVER

@@ -1,0 +1,1 @@
+"""Bring regions to the volumes that their equations give."""

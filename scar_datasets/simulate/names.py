@@ -1,0 +1,111 @@
+"""What the names in a recipe stand for: regions, the settings of effects, or plain variables."""
+
+import keyword
+import unicodedata
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+from scar_datasets.anatomy.regions import Regions, snake_case
+from scar_datasets.causal.equations import PythonEquation, make_equation
+from scar_datasets.causal.model import BASELINE, POSITIVE, Variable, in_variable
+from scar_datasets.effects.effect import Effect
+from scar_datasets.errors import RecipeError, suggest
+
+MAX_NAME = 64
+_RESERVED = (BASELINE, "id", "anatomy", "rng", "true", "false")
+
+
+class Names:
+    """Reads names as people type them.
+
+    Args:
+        plain: Names that are plain variables whatever they look like. A stored recipe lists its
+            own, so that it keeps its meaning when a later release adds regions or effects.
+    """
+
+    def __init__(
+        self, regions: Regions, effects: Sequence[type[Effect]], plain: Collection[str] = ()
+    ) -> None:
+        self.regions, self.effects, self.plain = regions, effects, frozenset(plain)
+        self.settings = {
+            name: setting
+            for effect in effects
+            for name, setting in effect.settings_for(regions).items()
+        }
+        self.defaults = {name: float(setting.default) for name, setting in self.settings.items()}
+        self._spellings = {snake_case(name): name for name in self.settings}
+
+    def canonical(self, typed: str | int) -> str:
+        """A region's or a setting's own spelling. Any other name stays as it is."""
+        name = unicodedata.normalize("NFKC", str(typed)).strip()
+        if name in self.plain:
+            return name
+        setting = self._spellings.get(snake_case(name).replace("tumour", "tumor"))
+        return self.regions.find(typed) or setting or name
+
+    def kind(self, name: str) -> str:
+        """`region`, `setting` or `variable`."""
+        if name in self.settings:
+            return "setting"
+        return "region" if name in self.regions and name not in self.plain else "variable"
+
+    def look_up(self, typed: str | int, known: Collection[str]) -> str:
+        """The one of `known` that a user means."""
+        if (name := self.canonical(typed)) not in known:
+            raise RecipeError(f"There is no variable {typed!r}.{suggest(name, known)}")
+        return name
+
+    def by_canonical_name(self, equations: Mapping[Any, Any]) -> dict[str, Any]:
+        spellings: dict[str, Any] = {}
+        for typed in equations:
+            name = self.canonical(typed)
+            if name in spellings:
+                raise RecipeError(f"{name!r} is given twice, as {spellings[name]!r} and {typed!r}.")
+            spellings[name] = typed
+        return {name: equations[typed] for name, typed in spellings.items()}
+
+    def variable(self, name: str, source: object, declared: Collection[str]) -> Variable:
+        """Compile one equation, which may read the `declared` variables."""
+        kind = self.kind(name)
+        try:
+            if kind == "variable":
+                self._check_spelling(name)
+            equation = make_equation(source)
+            inputs = {typed: self._input(typed, name, declared) for typed in equation.names}
+            if isinstance(equation, PythonEquation):
+                _check_defaults(equation.optional, declared)
+        except (ValueError, ArithmeticError) as error:
+            raise in_variable(name, error) from error
+        if kind == "variable":
+            return Variable(name, kind, equation, inputs)
+        limits = POSITIVE if kind == "region" else self.settings[name][1:]
+        return Variable(name, kind, equation, inputs, limits)
+
+    def _check_spelling(self, name: str) -> None:
+        if (name.lower() in _RESERVED and name not in self.plain) or keyword.iskeyword(name):
+            raise ValueError("this name is reserved; choose another")
+        if not name.isidentifier() or len(name) > MAX_NAME:
+            raise ValueError(
+                f"a name is a region, a dotted setting, or up to {MAX_NAME} letters, digits and"
+                " underscores that do not begin with a"
+                f" digit.{suggest(name, [*self.regions, *self.settings])}"
+            )
+
+    def _input(self, typed: str, reader: str, declared: Collection[str]) -> str:
+        if typed.lower() == BASELINE:
+            if self.kind(reader) != "region":
+                raise ValueError(f"only a region has a baseline.{suggest(reader, self.regions)}")
+            return BASELINE
+        name = typed if typed in declared else self.canonical(typed)
+        if name in declared:
+            return name
+        if name in self.regions:
+            raise ValueError(f"the region {name} is a parent, so add the line `{name}: baseline`")
+        hint = suggest(typed, [*declared, BASELINE, *self.regions])
+        raise ValueError(f"{typed!r} is unknown.{hint}")
+
+
+def _check_defaults(optional: Iterable[str], declared: Collection[str]) -> None:
+    for name in optional:
+        if name in declared or name == BASELINE:
+            raise ValueError(f"the parameter {name} is a parent, so it must not have a default")

@@ -1,0 +1,146 @@
+"""Samples that are rendered on the fly. Start at `RenderedSample` to follow a subject's making."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from propcache import cached_property
+
+from scar_datasets.anatomy.brain import Brain, derived
+from scar_datasets.anatomy.variation import Variation
+from scar_datasets.causal.model import Streams
+from scar_datasets.render.anatomy import Anatomy
+from scar_datasets.render.float16 import widen
+from scar_datasets.render.grid import Grid, Window
+from scar_datasets.render.sampling import count_labels
+from scar_datasets.render.scene import Scene
+from scar_datasets.render.warp import Warp
+from scar_datasets.sample import LazySample, Schema
+from scar_datasets.simulate.population import Population, Spec
+from scar_datasets.simulate.recipe import Do
+from scar_datasets.simulate.shaping import Shape, shape_subject
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """A population at one resolution."""
+
+    population: Population
+    resolution: float
+    is_rounded: bool = False
+    """Whether images are rounded to float16, as stored ones are, so that pairs still match."""
+
+    def sample(self, subject: int) -> "RenderedSample":
+        return RenderedSample(self, subject)
+
+    def do(self, interventions: Do | None) -> "Simulation":
+        """The same subjects under a further intervention."""
+        if not interventions:
+            return self
+        recipe = self.population.recipe.do(interventions)
+        return replace(self, population=replace(self.population, recipe=recipe))
+
+    @cached_property
+    def schema(self) -> Schema:
+        recipe = self.population.recipe
+        brain, variation = recipe.atlas.brain, recipe.atlas.variation
+        return Schema(
+            name=recipe.name,
+            description=recipe.description,
+            variables=recipe.reported,
+            regions=brain.regions.ids,
+            planes=_region_planes(brain, variation),
+            channels=list(recipe.contrasts or ["t1"]),
+            maps={key: dict(output.classes) for key, output in recipe.outputs.items()},
+            field_of_view=list(recipe.field_of_view or variation.field_of_view.tolist()),
+            resolution=self.resolution,
+            dag=self.population.dag,
+        )
+
+
+class RenderedSample(LazySample):
+    """One subject, made step by step as far as the keys that are read need.
+
+        spec --> shape --> scene --> voxels
+          |        |
+      variables   volumes, baseline
+
+    Args:
+        noise: In place of the subject's own.
+    """
+
+    def __init__(self, simulation: Simulation, subject: int, noise: Streams | None = None) -> None:
+        super().__init__(simulation.schema, subject)
+        self._population, self._is_rounded = simulation.population, simulation.is_rounded
+        self._noise = noise
+        self._overviews: dict[int, dict[str, np.ndarray]] = {}
+        self._counts: np.ndarray | None = None
+        """The voxels of each label after volume control, once they are known."""
+
+    @cached_property
+    def spec(self) -> Spec:
+        return self._population.spec(self.id, self._noise)
+
+    @cached_property
+    def shape(self) -> Shape:
+        spec = self.spec
+        with self._population.naming(self.id):
+            return shape_subject(self._population.recipe, spec.identity, spec.variables)
+
+    @cached_property
+    def scene(self) -> Scene:
+        subject, warp = self.shape.subject, self.shape.final
+        effects = self._population.recipe.effects
+        with self._population.naming(self.id):
+            painters = [effect.paint(subject, warp) for effect in effects]
+            acquisitions = [step for effect in effects for step in effect.acquire(subject)]
+        return Scene(
+            warp,
+            [painter for painter in painters if painter],
+            acquisitions,
+            channels=len(self.schema.channels),
+            maps={key: self.schema.voxel_types[key] for key in self.schema.maps},
+            head_scale=tuple(subject.variation.mean_scale),
+        )
+
+    def voxels(self, window: Window) -> dict[str, np.ndarray]:
+        grid = self.schema.grid[window]
+        voxels = self.scene.render(grid)
+        if grid == self.shape.counting_grid and self.shape.final == self.shape.resized:
+            self._counts = count_labels(voxels["labels"].ravel())  # It saves a pass of its own.
+        if self._is_rounded:
+            voxels["image"] = widen(voxels["image"].astype(np.float16))
+        return self._with_ids(voxels)
+
+    def overview(self, step: int) -> dict[str, np.ndarray]:
+        if step not in self._overviews:
+            self._overviews[step] = self._with_ids(
+                self.scene.render(self.schema.grid.thinned(step))
+            )
+        return self._overviews[step]
+
+    def numbers(self, key: str) -> dict[str, float]:
+        variables = self.spec.variables
+        if key == "variables":
+            return {name: variables[name] for name in self.schema.variables}
+        if self._counts is None:
+            self._counts = self.shape.count_baselines() + self.shape.count_change
+        if key == "baseline":
+            return self.shape.to_ml(self._counts - self.shape.count_change)
+        volume = self._population.recipe.volume
+        controlled = {name: variables[name] for name in volume.variables} if volume else {}
+        return self.shape.to_ml(self._counts) | controlled
+
+    def _with_ids(self, voxels: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return voxels | {"labels": self.shape.subject.brain.regions.to_ids(voxels["labels"])}
+
+
+@derived()
+def _region_planes(brain: Brain, variation: Variation) -> dict[str, list[float]]:
+    """For each region, the x, y and z in mm of the planes that cut most of it in the mean brain."""
+    grid = Grid.covering(variation.field_of_view, 1).thinned(2)
+    mean = Warp(brain, Anatomy.from_scores(variation, np.zeros(variation.modes)))
+    labels, planes = Scene(mean).render(grid)["labels"][0], []
+    for axis, places in enumerate(grid.axes):
+        areas = [np.bincount(cut.ravel(), minlength=256) for cut in np.moveaxis(labels, axis, 0)]
+        planes.append(places[np.argmax(areas, axis=0)])
+    return {name: [float(best[label]) for best in planes] for name, label in brain.regions.items()}
