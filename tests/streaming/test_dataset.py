@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 
 import scar_datasets as scar
-from scar_datasets.sample import RenderedSample
+from scar_datasets.simulate.simulation import RenderedSample
 from scar_datasets.streaming.order import Order
 
 
