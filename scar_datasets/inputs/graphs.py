@@ -26,13 +26,15 @@ from scar_datasets.inputs.graph_forms.edges import (
     DIRECTED,
     Edge,
     Listing,
+    code_convention,
+    from_codes,
     from_networkx,
 )
 from scar_datasets.inputs.graph_forms.objects import from_object
 from scar_datasets.inputs.tables import bare_name, read_text
 
 MAX_BYTES = 2**23
-MAX_LINE = 2**18
+MAX_LINE = 2**16
 """In characters, for the forms that are read line by line."""
 FindName = Callable[[str], str | None]
 """Knows other spellings of some names, as `Regions.find` does."""
@@ -129,8 +131,16 @@ def read_graph(
             listing = _from_file(source)
         else:
             listing = _from_text(source, label) if isinstance(source, str) else from_object(source)
-        edges = _renamed(listing, names, find, in_order, label)
-    return Graph(names, edges, label, listing.chances)
+        graph = Graph(
+            names, _renamed(listing, names, find, in_order, label), label, listing.chances
+        )
+
+        # A matrix of codes keeps them when it is turned into a list of edges or a networkx graph.
+        if all(edge.arrow == DIRECTED for edge in graph.edges):
+            numbers = graph.weights().to_numpy()
+            if convention := code_convention(numbers):
+                return Graph(names, from_codes(numbers, names, convention).edges, label)
+    return graph
 
 
 def name_matcher(names: Sequence[Any], find: FindName | None = None) -> Callable[[Any], Any]:

@@ -116,18 +116,18 @@ def find_people(
             raise ScarError(
                 f"All of {table.path} seems to be one patient, {only[0]}. {_HOW_TO_TELL}"
             )
-        for row, name in _guesses(table, images, paths, unnamed):
-            names[row].append(name)
+        for row, guess in _guesses(table, images, paths, unnamed):
+            names[row].append(guess)
 
     same = nx.utils.UnionFind(range(len(names)))
-    rows_by_sign = defaultdict(list)
+    rows_by_sign: dict[Hashable, list[int]] = defaultdict(list)
     for row, content in enumerate(_contents(files)):
         rows_by_sign["file", content].append(row)
         for kind, name in names[row]:
             rows_by_sign[kind, _without_padding(name)].append(row)
     for rows in rows_by_sign.values():
         same.union(*rows)
-    people = {}
+    people: dict[int, Person] = {}
     for group in same.to_sets():
         given = [names[row][0][1] for row in group if names[row] and names[row][0][0] != "path"]
         made_up = (names[row][0][1] if names[row] else table.rows[row][images] for row in group)

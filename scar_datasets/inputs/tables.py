@@ -127,11 +127,15 @@ def bare_name(name: str) -> str:
 
 
 def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
-    """The text of a UTF-8 file. Raises `ScarError` if it is absent, too large or not UTF-8."""
+    """The text of a file, without the Markdown fence that it may have been copied with.
+
+    Raises:
+        ScarError: It is absent, too large, or not UTF-8.
+    """
     if not path.is_file() or path.stat().st_size > max_bytes:
         raise ScarError(f"{path} should be a text file of at most {max_bytes} bytes.")
     try:
-        return path.read_text("utf-8-sig")
+        return re.sub(r"(?m)^```\w*$", "", path.read_text("utf-8-sig"))
     except UnicodeDecodeError:
         raise ScarError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 

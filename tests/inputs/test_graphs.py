@@ -49,6 +49,8 @@ def weighted(name="weight"):
         "source,age,sex,size\nage,False,False,True\nsex,False,False,True\nsize,False,False,False\n",
         # causal-learn's codes, with the rows in another order; then pcalg's and Tetrad's.
         ",age,sex,size\nsize,1,1,0\nage,0,0,-1\nsex,0,0,-1\n",
+        "```csv\n,AGE,Sex,Size\nage,0,0,-1\nsex,0,0,-1\nsize,1,1,0\n```\n",
+        "from,to,value\nage,size,-1\nsize,age,1\nsex,size,-1\nsize,sex,1\n",
         ",age,sex,size\n0,0,0,2\n1,0,0,2\n2,1,1,0\n",
         "age\tsex\tsize\n0\t0\t2\n0\t0\t2\n3\t3\t0\n",
         TETRAD + "1. age --> size dd nl\n2. size <-o sex\n\nGraph Attributes:\nBIC: -3.5\n",
@@ -196,6 +198,8 @@ def test_a_graph_without_edges(text):
         ("<graphml", "ParseError"),
         pytest.param("[" * 100_000, "Recursion", id="deep"),
         ("", "empty"),
+        (",age,sex,size\n", "may be a header"),
+        ('{"age": {"size": {"w": null}}, "sex": {"size": {"w": 1}}}', "no finite weight"),
     ],
 )
 def test_a_doubtful_graph_is_refused(text, message):

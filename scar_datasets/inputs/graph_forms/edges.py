@@ -8,7 +8,7 @@ import networkx as nx
 import numpy as np
 
 from scar_datasets.errors import ScarError
-from scar_datasets.inputs.tables import bare_name
+from scar_datasets.inputs.tables import bare_name, is_missing
 
 DIRECTED, UNDIRECTED, CONFOUNDED = "-->", "---", "<->"
 ARROW = re.compile(r"<-+>|<-+o\b|<-+|\bo-+>|\bo-+o\b|-+>|(?<=\s)o-{2,}|-{2,}o\b|-{2,}|=>")
@@ -120,6 +120,10 @@ def weigh_by_attributes(edges: Sequence[Edge], attributes: Sequence[Mapping[Any,
                     raise ScarError("Its edges have over 100 different attributes.")
                 numbers[str(name)] = np.ones(len(edges))
             numbers[str(name)][n] = number
+    for n, mapping in enumerate(attributes):
+        for name in numbers.keys() & mapping.keys():
+            if mapping[name] is None or is_missing(str(mapping[name])):
+                numbers[name][n] = np.nan
     return weigh(edges, numbers)
 
 
@@ -133,16 +137,12 @@ def from_networkx(graph: nx.Graph) -> Listing:
 def from_matrix(
     values: np.ndarray, rows: Iterable[Hashable], columns: Iterable[Hashable]
 ) -> Listing:
-    """`[cause, effect]` weights, or the codes of the edges' ends if that is what they are."""
+    """`[cause, effect]` numbers. `code_convention` tells later whether they are weights."""
     rows, columns = list(rows), list(columns)
     if len(set(rows)) < len(rows) or len(set(columns)) < len(columns):
         raise ScarError("The matrix names a variable twice.")
     if not np.isfinite(values).all():
         raise ScarError("The matrix has NaN or infinite weights. Write 0 where there is no edge.")
-    if set(rows) == set(columns):
-        values, rows = values[[rows.index(name) for name in columns]], columns
-        if convention := _code_convention(values):
-            return from_codes(values, columns, convention)
     edges = [Edge(rows[i], columns[j], weight=values[i, j]) for i, j in np.argwhere(values)]
     return Listing(edges, list(dict.fromkeys(columns + rows)))
 
@@ -157,9 +157,11 @@ def from_codes(codes: np.ndarray, nodes: Sequence[Hashable], convention: str) ->
     return Listing(edges, nodes)
 
 
-def _code_convention(values: np.ndarray) -> str | None:
-    """Codes are a few small integers, in both cells of each edge. Weights are not."""
-    values = values * ~np.eye(len(values), dtype=bool)
+def code_convention(values: np.ndarray) -> str | None:
+    """Whose codes a square matrix holds, or None if it holds weights.
+
+    Codes are a few small integers, and fill both cells of each edge.
+    """
     used = set(values[values != 0].tolist())
     if used <= {1} or ((values != 0) != (values.T != 0)).any():
         return None

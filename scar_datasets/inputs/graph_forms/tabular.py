@@ -150,6 +150,8 @@ def _from_matrix_table(table: Table) -> Listing:
 def _from_lists(rows: Sequence[Row], label: str) -> Listing:
     """Each row is a cause with its effects, or a cause, an effect and a weight."""
     rows = [Row(line, [cell for cell in cells if cell]) for line, cells in rows]
+    if len(rows) == 1 and len(rows[0].cells) > 2:
+        raise ScarError("It has one row, which may be a header. Write edges like `a -> b, c`.")
     if len(rows[0].cells) < len(rows[-1].cells) == 3 and is_numeric(rows[-1].cells[2]):
         raise ScarError(f"Line {rows[0].line} has no weight, though the last line has one.")
     if all(len(cells) == 3 for _, cells in rows) and is_numeric(rows[0].cells[2]):
