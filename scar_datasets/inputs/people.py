@@ -32,11 +32,12 @@ _RECORD_COLUMN = re.compile(r"id|uid|name|identifier|(case|record)(id|no|number|
 """These name a person in some tables, and a scan in others."""
 _OTHER_ID_COLUMN = re.compile(
     r"(?!site|cent[er]|hospital|scanner|class|label|visit|session|slice|batch|fold|group|diag)"
-    r".*(id|code|key|number|name)"
+    r".*(id|code|key|number|name|anon\w*|pseudonym)"
 )
 _PERSON_IN_A_NAME = re.compile(
     r"""(?<![a-z\d])(?:
-      (?:patient|pat|pt|subject|subj|sub|participant|person)[-_ ]?(?:id[-_ ]?)?[a-z]?\d[a-z\d]*
+      (?:patient|pat|pt|subject|subj|sub|participant|person)[-_ ]?(?:id[-_ ]?)?
+      (?:[a-f\d]{6,}|[a-z]?\d+)
     | sub-[a-z\d]+                                    # BIDS
     | p\d{8}(?!\d)                                    # MIMIC-CXR
     | \d{8}(?=_\d{3}\.png)                            # NIH's ChestX-ray14
@@ -57,6 +58,8 @@ _NOBODY = re.compile(
     re.VERBOSE,
 )
 """Parts of a path that never name a person."""
+_WORD = re.compile(r"[a-f\d]{8,}|[^\W\d_]*\d+|[^\W\d_]+")
+"""A hash, or letters with the digits after them: `k17v2` is two words."""
 _HOW_TO_TELL = (
     "Name the column of patients with --patient (`patient=` in Python), adding one if need be. If"
     " every image is of a different patient, name the column of images."
@@ -184,8 +187,7 @@ def _shared_parts(table: Table, rows: dict[str, int]) -> dict[str, str]:
     images in two, or as a column of categories does, are passed over.
     """
     words = {
-        path: re.findall(r"[^\W_]+", _NOBODY.sub(" ", re.sub(r"\.\w+(\.gz)?$", "", path)))
-        for path in rows
+        path: _WORD.findall(_NOBODY.sub(" ", re.sub(r"\.\w+(\.gz)?$", "", path))) for path in rows
     }
     was_unique = False
     for place in range(max(map(len, words.values()))):

@@ -54,6 +54,8 @@ def parted(**options):
         "scans/k{p}/{v}/front.png",
         "visit{v}/{p}.png",
         "img_{p}_{v}.png",
+        "subj{p}v{v}.png",
+        "k{p}v{v}.png",
         "{n:04d}_k{p}.png",
     ],
 )
