@@ -95,6 +95,9 @@ def fit(
     with ExitStack() as held:
         if accelerator.is_main_process:
             held.enter_context(TRAINING.claim(folder, force=force))
+            for lock in folder.glob(".lock[0-9]*"):  # The first release left one for each process.
+                if not lock.stat().st_size:
+                    lock.unlink()
         accelerator.wait_for_everyone()
         resumes = (folder / STATE_FILE).exists()
         if (folder / checkpoints.MODEL_FILE).exists() and not resumes and not force:

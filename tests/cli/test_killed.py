@@ -1,6 +1,7 @@
 """A long command that is killed goes on where it stopped, to the result of an unbroken run."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -8,6 +9,8 @@ import pytest
 from helpers import files_of, kill_when, write_case
 
 import scar_datasets as scar
+from scar_datasets.outputs.claims import Outputs
+from scar_datasets.outputs.files import write
 from scar_models.causalx import evaluation, results
 from scar_models.discovery.fit import METHODS, Method
 from scar_models.memory import resumable
@@ -95,3 +98,33 @@ def test_a_step_is_recalled_only_for_the_same_job_and_inputs():
 def test_a_second_command_on_one_folder_is_refused(cli, stored):
     with resumable(Path("out")):
         assert "Another process" in cli("discover", stored, "-o out", ok=False)
+
+
+def test_a_failure_leaves_no_empty_steps_and_spares_the_users():
+    with pytest.raises(KeyError), resumable(Path("out")):
+        raise KeyError
+    assert not Path("out").exists()
+    Path(".steps/mine").mkdir(parents=True)
+    with resumable(Path()) as memory:
+        memory.recall("x", lambda: 1)
+    assert list(Path(".steps").iterdir()) == [Path(".steps/mine")]
+
+
+def test_a_step_whose_file_is_gone_is_taken_again():
+    taken = []
+
+    def step(name):
+        taken.append(name)
+        write(Path(name), b"result")
+
+    def run(names):
+        with Outputs("job", ["a", "b", "c"]).claim(Path()), resumable(Path()) as memory:
+            for name in names:
+                memory.recall(name, partial(step, name))
+
+    with pytest.raises(TypeError):
+        run(["a", "b", None])
+    Path("a").unlink()
+    run("abc")
+    assert taken == ["a", "b", None, "a", "c"]
+    assert all(Path(name).exists() for name in "abc")

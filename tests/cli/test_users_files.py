@@ -138,8 +138,8 @@ def writing_commands(group=main, prefix=""):
 def test_no_command_with_an_output_lacks_the_rule():
     found = dict(writing_commands())
     assert set(found) == set(COMMANDS) | STORE_COMMANDS, "Add the new command to COMMANDS."
-    for name in COMMANDS:
-        assert "force" in [parameter.name for parameter in found[name].params]
+    for command in found.values():
+        assert "force" in [parameter.name for parameter in command.params]
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -219,6 +219,7 @@ def test_a_rerun_with_fewer_cases_leaves_none_of_the_others(run, cli, inputs):
 def test_a_run_without_a_record_resumes_but_another_tools_log_is_kept(run, inputs):
     shutil.copytree(inputs / "model", "out", ignore=shutil.ignore_patterns(RECORDS))
     before = outputs()
+    Path("out/.lock0").touch()
     with Path("out/log.jsonl").open("a") as log:
         log.write('{"step": 3, "rec')
     run("augment train")
@@ -228,6 +229,16 @@ def test_a_run_without_a_record_resumes_but_another_tools_log_is_kept(run, input
     for text in (json.dumps({"step": 1, "loss": 2}), '{"step": 1}\n'):
         Path("out/log.jsonl").write_text(text)
         assert "not written by" in run("augment train", ok=False)
+
+
+def test_a_study_without_a_record_keeps_its_runs(run, monkeypatch):
+    run("augment study")
+    before = outputs()
+    shutil.rmtree(Path("out", RECORDS))
+    assert "was not written by" in run("augment study", ok=False)
+    monkeypatch.setattr("scar_models.augment.study.fit_predictor", None)
+    run("augment study", "--force")
+    assert outputs() == before
 
 
 def test_an_atlas_is_never_replaced_by_a_different_one(run):
