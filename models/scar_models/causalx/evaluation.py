@@ -99,7 +99,7 @@ def _intervals(cases: pd.DataFrame) -> Iterator[dict[str, Any]]:
     """The interval of each mean, and of the paired difference between two models."""
     main, *others = models = list(cases["model"].unique())
     for region, rows in cases.groupby("region", sort=False):
-        for measure in ("dice", "hd95"):
+        for measure in ("dice", "hd95", "lesion_dice", "lesion_hd95"):
             series = {name: rows[rows["model"] == name][measure].to_numpy() for name in models}
             series |= {f"{main} minus {other}": series[main] - series[other] for other in others}
             for name, values in series.items():

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 from monai.metrics.utils import get_edge_surface_distance
-from scipy import stats
+from scipy import ndimage, stats
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from scar_models.causalx.classes import REGIONS
@@ -11,6 +11,11 @@ from scar_models.causalx.inference import Prediction
 
 WORST_HD95 = 373.13
 """BraTS gives this, its grid's diagonal, when only one of the two masks is empty."""
+WORST_LESION_HD95 = 374
+"""BraTS 2023 gives this to a lesion that is missed or false."""
+LESION_REACH = 3
+"""Dilations by which BraTS 2023 joins a true lesion's parts, and matches found ones to it."""
+MIN_LESION_VOXELS = 51
 THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 BINS = 15
 
@@ -26,7 +31,12 @@ def dices(labels: np.ndarray, truth: np.ndarray) -> dict[str, float]:
 
 
 def overlap(found: np.ndarray, true: np.ndarray) -> dict[str, float]:
-    """Dice, HD95 in mm, boundary F1 at 1 and 2 mm, and the absolute error of the volume."""
+    """Compare two `[X, Y, Z]` masks.
+
+    Returns:
+        Dice and HD95 in mm, of the whole masks and lesion by lesion; boundary F1 at 1 and 2 mm;
+        and the true volume with its absolute error.
+    """
     sizes = np.count_nonzero(found), np.count_nonzero(true)
     if all(sizes):
         masks = torch.from_numpy(found), torch.from_numpy(true)
@@ -38,9 +48,57 @@ def overlap(found: np.ndarray, true: np.ndarray) -> dict[str, float]:
         "dice": dice(found, true),
         "true_ml": sizes[1] / 1000,
         "volume_error_ml": abs(sizes[0] - sizes[1]) / 1000,
-        "hd95": max(float(np.percentile(d, 95)) for d in distances),
+        "hd95": hd95(found, true),
+        **lesion_wise(found, true),
         **{f"boundary_f1_{mm}mm": float(stats.hmean(shares)) for mm, shares in near.items()},
     }
+
+
+def hd95(found: np.ndarray, true: np.ndarray) -> float:
+    """The 95th percentile of the distance between two masks' surfaces, the larger of both ways.
+
+    As in BraTS 2023, a surface is made of the small patches of marching cubes, weighted by area.
+    Counting the boundary's voxels alike gives other values.
+    """
+    if not (found.any() and true.any()):
+        return WORST_HD95 if found.any() or true.any() else 0.0
+    masks = torch.from_numpy(found), torch.from_numpy(true)
+    surfaces = get_edge_surface_distance(
+        *masks, spacing=(1, 1, 1), use_subvoxels=True, symmetric=True
+    )
+    return max(
+        float(np.percentile(distances, 95, weights=areas[edges].double(), method="inverted_cdf"))
+        for edges, distances, areas in zip(*surfaces, strict=True)
+    )
+
+
+def lesion_wise(found: np.ndarray, true: np.ndarray) -> dict[str, float]:
+    """BraTS 2023's Dice and HD95 for gliomas: means over the true lesions and the false ones.
+
+    Each true lesion is compared with all found parts that come near it. A found part that is near
+    none scores the worst. A true lesion of 50 voxels or fewer is not scored.
+
+    >>> true = np.pad(np.ones((4, 4, 4), bool), 8)
+    >>> found = true.copy()
+    >>> found[0, 0, 0] = True
+    >>> lesion_wise(found, true)
+    {'lesion_dice': 0.5, 'lesion_hd95': 187.0}
+    """
+    touching = np.ones((3, 3, 3))
+    reach = ndimage.binary_dilation(true, ndimage.generate_binary_structure(3, 2), LESION_REACH)
+    (zones, lesions), (parts, count) = (
+        ndimage.label(reach, touching),
+        ndimage.label(found, touching),
+    )
+    scores = []
+    for zone in (zones == n + 1 for n in range(lesions)):
+        if np.count_nonzero(lesion := true & zone) >= MIN_LESION_VOXELS:
+            match = found & np.isin(parts, np.unique(parts[zone]))
+            distance = hd95(match, lesion) if match.any() else WORST_LESION_HD95
+            scores.append((dice(match, lesion), distance))
+    scores += [(0, WORST_LESION_HD95)] * (count - len(np.unique(parts[reach & found])))
+    means = np.mean(scores or [(1, 0)], axis=0).tolist()
+    return dict(zip(("lesion_dice", "lesion_hd95"), means, strict=True))
 
 
 def calibration(prediction: Prediction, truth: np.ndarray) -> dict[str, float]:
