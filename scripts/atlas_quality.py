@@ -16,9 +16,10 @@ from nibabel.affines import from_matvec
 import scar_datasets as scar
 from scar_datasets.anatomy.atlas import Atlas
 from scar_datasets.atlas_build.register import Registration
-from scar_datasets.atlas_build.scans import Scan, find_scans, register_scans
+from scar_datasets.atlas_build.scans import SourceScan, find_sources, register_scans
+from scar_datasets.atlas_build.template import read_template
 from scar_datasets.atlas_build.variation import node_window
-from scar_datasets.inputs.images import Volume, read_template, read_volume
+from scar_datasets.inputs.images import Volume
 from scar_datasets.render.anatomy import Anatomy
 from scar_datasets.render.grid import Grid
 from scar_datasets.render.scene import Scene
@@ -48,14 +49,14 @@ def simulate(cohort: scar.Cohort) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def measure(scan: Scan) -> np.ndarray:
+def measure(scan: SourceScan) -> np.ndarray:
     """The ml of each of 256 labels."""
-    labels = read_volume(scan.labels)
+    labels = scan.read_labels()
     counts = np.bincount(labels.voxels.astype(int).ravel(), minlength=256)
     return counts * abs(np.linalg.det(labels.affine)) / 1000
 
 
-def compare_volumes(cohort: scar.Cohort, scans: list[Scan]) -> None:
+def compare_volumes(cohort: scar.Cohort, scans: list[SourceScan]) -> None:
     regions = cohort.schema.regions
     volumes = pd.DataFrame(
         [measure(scan)[[*regions.values()]] for scan in scans], columns=[*regions]
@@ -77,13 +78,13 @@ def compare_volumes(cohort: scar.Cohort, scans: list[Scan]) -> None:
     print(f"SD of log total volume: real {a:.3f}, ours {b:.3f}")
 
 
-def mean_dice(atlas: Atlas, scan: Scan, fit: Registration, velocity: np.ndarray) -> float:
+def mean_dice(atlas: Atlas, scan: SourceScan, fit: Registration, velocity: np.ndarray) -> float:
     """Between a scan's labels and the template's under `velocity`, over regions above 2 ml."""
     grid, ids = Grid.covering(atlas.variation.field_of_view, 2), list(atlas.brain.regions.values())
     to_template = from_matvec(
         np.diag(1 / fit.scale), atlas.variation.centre - atlas.variation.origin
     )
-    real = read_volume(scan.labels).resampled(grid.shape, fit.affine @ to_template @ grid.affine, 0)
+    real = scan.read_labels().resampled(grid.shape, fit.affine @ to_template @ grid.affine, 0)
     field = np.float32(velocity).reshape(atlas.variation.velocities.shape[1:])
     anatomy = Anatomy.from_velocity(atlas.variation, field, fit.scale)
     ours = Scene(Warp(atlas.brain, anatomy)).render(grid)["labels"][0]
@@ -91,7 +92,7 @@ def mean_dice(atlas: Atlas, scan: Scan, fit: Registration, velocity: np.ndarray)
     return (2 * np.bincount(ours[ours == real], minlength=256)[ids] / sizes)[sizes > 500].mean()
 
 
-def fit_unseen(atlas: Atlas, template: Volume, scans: list[Scan], cache: Path) -> None:
+def fit_unseen(atlas: Atlas, template: Volume, scans: list[SourceScan], cache: Path) -> None:
     """Project each scan's registration on the modes, and see how much of the scan that recovers."""
     fits, window = register_scans(template, scans, cache, 1), node_window(template.voxels)
     fields = (
@@ -111,5 +112,6 @@ def fit_unseen(atlas: Atlas, template: Volume, scans: list[Scan], cache: Path) -
 if __name__ == "__main__":
     fitted, unseen, template_file, cache_folder = map(Path, sys.argv[1:])
     healthy = scar.Cohort(scar.Recipe(variables={"A": 0}), size=SUBJECTS)
-    compare_volumes(healthy, find_scans(fitted) + find_scans(unseen))
-    fit_unseen(healthy.recipe.atlas, read_template(template_file), find_scans(unseen), cache_folder)
+    seen_scans, unseen_scans = (find_sources(folder)[0] for folder in (fitted, unseen))
+    compare_volumes(healthy, seen_scans + unseen_scans)
+    fit_unseen(healthy.recipe.atlas, read_template(template_file), unseen_scans, cache_folder)

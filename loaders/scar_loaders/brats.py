@@ -1,58 +1,81 @@
 """Real glioma cases as samples.
 
 A case is brought to RAS at 1 mm and cropped to its brain, with channels T1, T1CE, T2 and FLAIR and
-labels 1 (necrotic or not enhancing), 2 (edema) and 3 (enhancing). It must be skull-stripped.
+labels 1 (necrotic or not enhancing), 2 (edema) and 3 (enhancing).
 """
 
+import copy
+import warnings
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import nibabel as nib
 import numpy as np
-from nibabel.affines import from_matvec, voxel_sizes
-from nibabel.orientations import apply_orientation, axcodes2ornt, io_orientation, ornt_transform
+from nibabel.affines import from_matvec
 from scipy import ndimage
+from tqdm import tqdm
 
 from scar_datasets.effects.tumor.classes import TUMOR_CLASSES
 from scar_datasets.errors import ScarError
 from scar_datasets.inputs.checks import one_of
-from scar_datasets.inputs.images import Volume, read_volume
+from scar_datasets.inputs.images import Volume, nifti_like
+from scar_datasets.inputs.label_maps import read_mask
+from scar_datasets.inputs.scan_folders import ScanWarning
 from scar_datasets.outputs.files import atomic
 from scar_datasets.render.grid import Window
 from scar_datasets.sample import CONTRASTS, LazySample, Sample, Schema
+from scar_loaders.brats_contrasts import read_contrasts
 from scar_loaders.brats_files import CaseFiles, find_cases
+from scar_loaders.brats_labels import Codes, find_codes, read_tumor_labels, summarise
 
 MIN_SIDE = 128
-MAX_BRAIN_ML, MAX_SPAN_MM = 2700, 400
-MIN_OVERLAP = 0.8
-_DECATHLON_ORDER = ("flair", "t1", "t1ce", "t2")
+MIN_TUMOR_IN_BRAIN = 0.8
+HELD_OUT = 5
+"""One person in this many is in the validation split."""
 
 
 class Case(LazySample):
-    """One real case, as a sample whose `labels` are the mask of its brain."""
+    """One real case, as a sample whose `labels` are the mask of its brain.
 
-    def __init__(self, files: CaseFiles, subject: int = 0, *, n4: bool = False) -> None:
-        self.files, self.name, self._n4 = files, files.name, n4
-        self._sources = _read_contrasts(files)
+    Args:
+        files: From `find_cases`.
+        subject: The sample's `id`.
+        n4: Correct each contrast's bias field.
+        codes: What its tumor labels mean. Without them, the sample's `tumor` is empty.
+        is_sound: The same files have been read before without a correction, so skip the checks.
+
+    Raises:
+        ScarError: If the images have a skull, are misaligned, or cover only part of the brain.
+    """
+
+    def __init__(
+        self,
+        files: CaseFiles,
+        subject: int = 0,
+        *,
+        n4: bool = False,
+        codes: Codes | None = None,
+        is_sound: bool = False,
+    ) -> None:
+        self.files, self.name, self._n4, self._codes = files, files.name, n4, codes
+        contrasts = read_contrasts(files, check=not is_sound)
+        self._sources, self._original = contrasts.scans, contrasts.grid_file
+        self.corrections = contrasts.corrections
+        """What was done to the images, as sentences for the user."""
         self.missing = [name for name in CONTRASTS if name not in self._sources]
         """The contrasts that the case lacks. Their channels are zero."""
-        self._grid = first = next(iter(self._sources.values()))
-        spacing = voxel_sizes(first.affine)
-        brain = np.any([volume.voxels > 0 for volume in self._sources.values()], axis=0)
-        if (ml := np.count_nonzero(brain) * spacing.prod() / 1000) > MAX_BRAIN_ML:
-            raise ScarError(
-                f"{self.name} has {ml:.0f} ml above zero. It must be skull-stripped, on a zero"
-                " background."
-            )
-        box = ndimage.find_objects(brain.view(np.uint8))[0]
+        self._grid = next(iter(self._sources.values()))
+        spacing = self._grid.spacing
+        self._brain = np.any([volume.voxels > 0 for volume in self._sources.values()], axis=0)
+        box = ndimage.find_objects(self._brain.view(np.uint8))[0]
         low, high = np.array([(part.start, part.stop - 1) for part in box]).T * spacing
-        if (span := (high - low).max()) > MAX_SPAN_MM:
-            raise ScarError(f"{self.name} spans {span:.0f} mm; check its voxel sizes.")
+        # Even sides, with at least 4 mm of margin, and a corner on a whole mm.
         shape = np.maximum(np.ceil((high - low + 9) / 2).astype(int) * 2, MIN_SIDE)
         corner = np.floor((low + high - shape + 1) / 2 + 1e-3)
-        self._affine = first.affine @ from_matvec(np.diag(1 / spacing), corner / spacing)
+        self._affine = self._grid.affine @ from_matvec(np.diag(1 / spacing), corner / spacing)
         super().__init__(replace(SCHEMA, field_of_view=shape.tolist()), subject)
 
     def __getitem__(self, key: str) -> Any:
@@ -61,29 +84,20 @@ class Case(LazySample):
     def numbers(self, key: str) -> dict[str, float]:
         return {}
 
-    @property
-    def has_truth(self) -> bool:
-        return "seg" in self.files.parts
-
     def voxels(self, window: Window) -> dict[str, np.ndarray]:
         return {key: np.ascontiguousarray(array[:, *window]) for key, array in self._arrays.items()}
 
     def read_mask(self, path: Path) -> np.ndarray:
         """Bring a mask on the input's grid to this sample's."""
-        mask = read_volume(path)
-        _check_same_grid(self.name, str(path), mask, self._grid)
+        mask = read_mask(path, beside=self._original)
+        self._check_grid(path, mask)
         return self._resampled(mask, order=0) > 0
 
     def save(self, array: np.ndarray, path: Path) -> None:
         """Write an `[X, Y, Z]` result on the input's own grid, in its own orientation."""
-        parts, grid = self.files.parts, self._grid
-        original = nib.load(parts.get("stack") or parts[next(iter(self._sources))])
-        assert isinstance(original, nib.Nifti1Pair)
-        order = 1 if array.dtype.kind == "f" else 0
-        voxels = Volume(array, self._affine).resampled(grid.voxels.shape, grid.affine, order)
-        turn = ornt_transform(axcodes2ornt("RAS"), io_orientation(original.affine))
+        result = Volume(array, self._affine).on_grid_of(self._grid, int(array.dtype.kind == "f"))
         with atomic(path) as scratch:
-            nib.save(nib.Nifti1Image(apply_orientation(voxels, turn), original.affine), scratch)
+            nib.save(nifti_like(result.voxels, self._original), scratch)
 
     @cached_property
     def _arrays(self) -> dict[str, np.ndarray]:
@@ -93,25 +107,30 @@ class Case(LazySample):
             inside = self._resampled(volume.support, order=0)
             channel = self._resampled(volume.smoothed(1), order=1) * inside
             image[CONTRASTS.index(name)] = _correct_bias(channel) if self._n4 else channel
-        if self.has_truth:
-            tumor[0] = self._resampled(self._read_truth(), order=0)
+        if self._codes:
+            tumor[0] = self._resampled(self._read_truth(self._codes), order=0)
         brain = (image > 0).max(axis=0, keepdims=True).view(np.uint8)
         return {"image": image, "labels": brain, "tumor": tumor}
 
     def _resampled(self, volume: Volume, order: int) -> np.ndarray:
         return volume.resampled(self.schema.grid.shape, self._affine, order)
 
-    def _read_truth(self) -> Volume:
-        path, codes = self.files.parts["seg"], np.array(self.files.label_codes, np.uint8)
-        truth = read_volume(path, allow_empty=True)
-        _check_same_grid(self.name, "seg", truth, self._grid)
-        present = set(np.unique(truth.voxels[truth.voxels != 0]).tolist())
-        if not present <= set(range(len(codes))) or {3, 4} <= present:
+    def _read_truth(self, codes: Codes) -> Volume:
+        path, labels = self.files.parts["seg"], read_tumor_labels(self.files, self._original)
+        self._check_grid(path, labels)
+        ours = np.zeros(labels.voxels.shape, np.uint8)
+        for label, code in codes.items():
+            ours[labels.voxels == label] = code
+        if ours.any() and self._brain[ours > 0].mean() < MIN_TUMOR_IN_BRAIN:
+            raise ScarError(f"{path} is misaligned: much of its tumor lies outside the brain.")
+        return Volume(ours, labels.affine)
+
+    def _check_grid(self, path: Path, volume: Volume) -> None:
+        if not volume.has_grid_of(self._grid):
             raise ScarError(
-                f"{path} has the labels {sorted(present)[:8]}; expected 1, 2 and either 3 or, up to"
-                " BraTS 2021, 4."
+                f"{path} is misaligned: its grid is not that of {self._original}. Resample it to"
+                " that grid, by nearest neighbour."
             )
-        return Volume(codes[truth.voxels.astype(np.uint8)], truth.affine)
 
 
 SCHEMA = Schema(
@@ -131,10 +150,21 @@ SCHEMA = Schema(
 class BratsCases:
     """The cases under a path, for `dataloader`. They differ in shape, so batch them as patches.
 
+    Every label map is read now, so that labels of unclear meaning are refused before any work.
+    Images that are not used, cavities and corrections are reported as `ScanWarning`.
+
     Args:
-        split: `all`; or `train` or `validation`, where every fifth case is held out.
+        path: A folder in a layout of BraTS, BIDS or nnU-Net, or one 4D file.
+        split: `all`; or `train` or `validation`, where every fifth person is held out.
         n4: Correct each contrast's bias field.
         labelled: Refuse a case that has no labels.
+        seed: Chooses the order and the crops in a loader.
+
+    Raises:
+        ScarError: If there is no case in the split, or a file's role or labels are unclear.
+
+    Example:
+        `dataloader(BratsCases("BraTS2023/", "train"), view=Patches(64))`
     """
 
     schema = SCHEMA
@@ -149,18 +179,41 @@ class BratsCases:
         seed: int = 0,
     ) -> None:
         split = one_of("split", split, ("all", "train", "validation"))
-        cases = find_cases(path)
+        cases, notes = find_cases(path)
         if labelled:
-            cases = [case for case in cases if not case.is_decathlon_test]
+            cases = [case for case in cases if "seg" in case.parts or not case.is_test_image]
             if unlabelled := [case.name for case in cases if "seg" not in case.parts]:
-                raise ScarError(f"The case {unlabelled[0]} has no labels.")
-        splits = ["train" if n % 5 else "validation" for n in range(len(cases))]
-        self.files = [
-            case for case, own in zip(cases, splits, strict=True) if split in ("all", own)
-        ]
-        if not self.files:
-            raise ScarError(f"{path} has too few cases to make the split {split!r}.")
-        self.split, self.seed, self._n4 = split, seed, n4
+                raise ScarError(" ".join([f"The case {unlabelled[0]} has no labels.", *notes]))
+        with_labels = [case for case in cases if "seg" in case.parts]
+        shown = tqdm(with_labels, "Reading labels", unit="case", delay=3, leave=False)
+        self.label_summaries = {case.name: summarise(case) for case in shown}
+        self._codes, more_notes = find_codes(with_labels, self.label_summaries)
+        for note in (*notes, *more_notes):
+            warnings.warn(note, ScanWarning, stacklevel=2)
+        self._path, self._n4, self._sound = path, n4, set[str]()
+        self.files, self.split, self.seed = cases, split, seed
+        self.files = self.of_split(split).files
+
+    def of_split(self, split: str) -> Self:
+        """One split of these cases, by person, without opening the folder again."""
+        people = list(dict.fromkeys(case.person for case in self.files))
+        held_out = set(people[::HELD_OUT])
+        splits = ["validation" if case.person in held_out else "train" for case in self.files]
+        part = self.only(
+            c for c, own in zip(self.files, splits, strict=True) if split in ("all", own)
+        )
+        if not part.files:
+            raise ScarError(
+                f"{self._path} has cases of too few people to make the split {split!r}."
+            )
+        part.split = split
+        return part
+
+    def only(self, files: Iterable[CaseFiles]) -> Self:
+        """Some of these cases."""
+        part = copy.copy(self)
+        part.files = list(files)
+        return part
 
     def __len__(self) -> int:
         return len(self.files)
@@ -169,44 +222,14 @@ class BratsCases:
         return dict(self.lazy(index))
 
     def lazy(self, index: int) -> Case:
-        return Case(self.files[index], index % len(self), n4=self._n4)
-
-
-def _read_contrasts(files: CaseFiles) -> dict[str, Volume]:
-    if stack := files.parts.get("stack"):
-        volume = read_volume(stack, channels=True)
-        if volume.voxels.shape[3:] != (4,):
-            raise ScarError(
-                f"{stack} should stack FLAIR, T1, T1CE and T2; for separate files, give their"
-                " folder."
-            )
-        channels = dict(zip(_DECATHLON_ORDER, np.moveaxis(volume.voxels, 3, 0), strict=True))
-        found = {name: Volume(channels[name], volume.affine) for name in CONTRASTS}
-    else:
-        paths = {name: files.parts[name] for name in CONTRASTS if name in files.parts}
-        found = {name: read_volume(path, allow_empty=True) for name, path in paths.items()}
-    found = {name: volume for name, volume in found.items() if (volume.voxels > 0).any()}
-    if not found:
-        raise ScarError(f"Every image of {files.name} is empty.")
-    (first_name, first), *others = found.items()
-    for name, volume in others:
-        _check_same_grid(files.name, name, volume, first)
-        a, b = first.voxels > 0, volume.voxels > 0
-        if (overlap := (a & b).sum() / min(a.sum(), b.sum())) < MIN_OVERLAP:
-            raise ScarError(
-                f"{files.name}: {name} is misaligned; its brain overlaps that of {first_name} by"
-                f" {overlap:.0%}."
-            )
-    return found
-
-
-def _check_same_grid(case: str, part: str, volume: Volume, reference: Volume) -> None:
-    same_shape = volume.voxels.shape == reference.voxels.shape
-    if not (same_shape and np.allclose(volume.affine, reference.affine, atol=0.01)):
-        raise ScarError(
-            f"{case}: {part} is misaligned; its grid is not that of the other images. Register them"
-            " first."
-        )
+        files = self.files[index]
+        codes, is_sound = self._codes.get(files.name), files.name in self._sound
+        case = Case(files, index % len(self), n4=self._n4, codes=codes, is_sound=is_sound)
+        for note in case.corrections:
+            warnings.warn(note, ScanWarning, stacklevel=1)
+        if not case.corrections:
+            self._sound.add(files.name)
+        return case
 
 
 def _correct_bias(channel: np.ndarray) -> np.ndarray:

@@ -1,69 +1,109 @@
-"""Find glioma cases in the layouts of BraTS and of the Medical Segmentation Decathlon."""
+"""Find glioma cases, in any layout that `scar_datasets.inputs.scan_folders` knows."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from scar_datasets.errors import ScarError
+import numpy as np
 
-_NIFTI = re.compile(r"(.*)\.nii(?:\.gz)?", re.IGNORECASE)
-_NAMED = re.compile(r"(?i)(?:(?P<case>.*)[-_. ])?(?P<part>t1n?|t1ce?|t1gd|t2w?|t2f|flair|seg)")
-_PARTS = {"t1n": "t1", "t1c": "t1ce", "t1gd": "t1ce", "t2w": "t2", "t2f": "flair"}
-_DECATHLON_LABELS = {"imagesTr": "labelsTr", "imagesTs": "labelsTs"}
+from scar_datasets.errors import ScarError
+from scar_datasets.inputs import nnunet
+from scar_datasets.inputs.images import read_volume
+from scar_datasets.inputs.scan_folders import ScanCase, find_scans, listed
+from scar_datasets.inputs.scan_names import CONTRAST_ROLES, READABLE, person_of
+
+MAX_MAP_VALUES = 16
+"""An image with no more different values than this is a mask or a label map, and no contrast."""
+_DECATHLON_ORDER = ("flair", "t1", "t1ce", "t2")
+_HOW_TO_NAME = (
+    "Name the NIfTI files like X_t1.nii.gz, X_t1ce, X_t2, X_flair and X_seg, as BraTS or BIDS do,"
+    " or as nnU-Net does beside a dataset.json"
+)
 
 
 @dataclass(frozen=True)
 class CaseFiles:
-    """A case's files by part: a contrast or `seg`, or `stack` for the Decathlon's 4D image."""
+    """One visit of one person."""
 
     name: str
+    person: str
     parts: dict[str, Path]
+    """By part: a contrast, `stack` for a 4D image of several, `mask` of the brain, or `seg`."""
+    description: nnunet.Description
 
     @property
-    def label_codes(self) -> list[int]:
-        """What each label of `seg` is among ours, starting from 0."""
-        if "stack" in self.parts:
-            return [0, 2, 1, 3]
-        since_2023 = any(re.search(r"(?i)t1n\.|t2f\.", path.name) for path in self.parts.values())
-        return [0, 1, 2, 3] if since_2023 else [0, 1, 2, 3, 3]
+    def images(self) -> list[Path]:
+        return [path for part, path in self.parts.items() if part not in ("mask", "seg")]
 
     @property
-    def is_decathlon_test(self) -> bool:
-        return "stack" in self.parts and self.parts["stack"].parent.name == "imagesTs"
+    def stacked(self) -> list[str | None]:
+        """The contrast in each channel of `stack`."""
+        channels = self.description.channels
+        return [channels[n] for n in sorted(channels)] or [*_DECATHLON_ORDER]
 
-    def without_labels(self) -> "CaseFiles":
-        return CaseFiles(self.name, {k: path for k, path in self.parts.items() if k != "seg"})
+    @property
+    def is_test_image(self) -> bool:
+        """Whether the case is from nnU-Net's `imagesTs`, which usually has no labels."""
+        return self.images[0].parent.name == "imagesTs"
 
 
-def find_cases(path: str | Path) -> list[CaseFiles]:
-    """The cases in a folder at any depth, or the one in a 4D file."""
+def find_cases(path: str | Path, *, labels: bool = True) -> tuple[list[CaseFiles], list[str]]:
+    """The cases in a folder at any depth, or the one in a 4D file, and warnings for the user.
+
+    Args:
+        path: The folder or file.
+        labels: Look for each case's tumor labels too.
+
+    Raises:
+        ScarError: If there is no case, if two files compete for one part, or if a case lacks a
+            contrast while an image that might be that contrast could not be placed.
+
+    Example:
+        `cases, warnings = find_cases("BraTS2023/")`
+    """
     path = Path(path)
     if not path.exists():
         raise ScarError(f"{path} does not exist.")
-    cases: dict[tuple[Path, str], dict[str, Path]] = {}
-    for file in [path] if path.is_file() else sorted(path.rglob("[!.]*")):
-        nifti = _NIFTI.fullmatch(file.name)
-        if not nifti or not file.is_file():
-            continue
-        if file.parent.name in _DECATHLON_LABELS or file == path:
-            cases[file.parent, nifti[1]] = _stacked_parts(file)
-        elif named := _NAMED.fullmatch(nifti[1]):
-            part = _PARTS.get(named["part"].lower(), named["part"].lower())
-            parts = cases.setdefault((file.parent, named["case"] or file.resolve().parent.name), {})
-            if parts.setdefault(part, file) != file:
-                raise ScarError(f"{parts[part]} and {file} are both one case's {part}; keep one.")
-    found = [CaseFiles(name, parts) for (_, name), parts in cases.items() if set(parts) != {"seg"}]
-    if not found:
-        raise ScarError(
-            f"{path} holds no case. Name the files like X_t1.nii.gz, X_t1ce, X_t2, X_flair and"
-            " X_seg, or X-t1n, X-t1c, X-t2w and X-t2f, or give a 4D file in the Decathlon's order."
+    if path.is_file():
+        return [_stacked_case(path, labels)], []
+    found = find_scans(path)
+    if not found.cases:
+        seen = f" These could not be placed: {listed(found.images)}." if found.images else ""
+        raise ScarError(f"{path} holds no case. {_HOW_TO_NAME}.{seen}")
+    cases = [_case_files(case, labels) for case in found.cases]
+    used = [file for case in cases for file in case.parts.values()]
+    if not labels:  # They are understood, and need no mention.
+        maps = (
+            case.candidates.get(role, []) for case in found.cases for role in ("tumor", "labels")
         )
-    return found
+        used += [file for files in maps for file in files]
+    return cases, found.notes(used)
 
 
-def _stacked_parts(stack: Path) -> dict[str, Path]:
-    if folder := _DECATHLON_LABELS.get(stack.parent.name):
-        labels = stack.parent.with_name(folder) / stack.name
-        if labels.is_file():
-            return {"stack": stack, "seg": labels}
-    return {"stack": stack}
+def _case_files(case: ScanCase, labels: bool) -> CaseFiles:
+    parts = {role: case.file(role) for role in (*CONTRAST_ROLES, "stack", "mask")}
+    parts["seg"] = case.file("tumor", "labels") if labels else None
+    missing = [] if parts["stack"] else [role for role in CONTRAST_ROLES if not parts[role]]
+    if missing and (doubtful := [file for file in case.unplaced if _may_be_a_contrast(file)]):
+        raise ScarError(
+            f"{case.name} has no {' or '.join(missing)}, and we cannot tell what these are:"
+            f" {listed(doubtful)}. {_HOW_TO_NAME}, or move them away."
+        )
+    present = {part: file for part, file in parts.items() if file}
+    return CaseFiles(case.name, case.person, present, case.description)
+
+
+def _may_be_a_contrast(path: Path) -> bool:
+    try:
+        return len(np.unique(read_volume(path, allow_empty=True).voxels)) > MAX_MAP_VALUES
+    except ScarError:
+        return True
+
+
+def _stacked_case(stack: Path, labels: bool) -> CaseFiles:
+    name = match[1] if (match := READABLE.fullmatch(stack.name)) else stack.stem
+    parts, description, folder = {"stack": stack}, nnunet.Description(), stack.absolute().parent
+    if beside := nnunet.LABEL_FOLDERS.get(folder.name):
+        description = nnunet.read_description(folder.parent)
+        if labels and (seg := folder.with_name(beside) / stack.name).is_file():
+            parts["seg"] = seg
+    return CaseFiles(name, person_of([name]), parts, description)

@@ -14,8 +14,8 @@ from tqdm import tqdm
 
 from scar_datasets.errors import ScarError
 from scar_datasets.inputs.checks import one_of
-from scar_datasets.inputs.images import read_volume
 from scar_datasets.inputs.people import Person, find_people, person_columns
+from scar_datasets.inputs.scans import read_scan
 from scar_datasets.inputs.tables import Table, is_missing, is_numeric, read_table
 from scar_loaders.image_table import Column, ImageTable, on_disk, plain_word
 from scar_loaders.pictures import read_picture
@@ -234,6 +234,6 @@ def _read_image(path: Path) -> np.ndarray:
             )
         return image
     if path.suffix.lower() in (".nii", ".gz", ".mgh", ".mgz"):
-        voxels = read_volume(path).voxels
+        voxels = read_scan(path).voxels
         return voxels[None] / np.percentile(voxels[voxels > 0], 99.5).astype(np.float32)
     return np.ascontiguousarray(read_picture(path)[::-1].T[None])

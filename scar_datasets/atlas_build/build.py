@@ -18,10 +18,11 @@ from scar_datasets.atlas_build import labels as labelling
 from scar_datasets.atlas_build import variation
 from scar_datasets.atlas_build.destination import claim_atlas
 from scar_datasets.atlas_build.register import Registration, labels_on_template
-from scar_datasets.atlas_build.scans import Scan, find_scans, register_scans
+from scar_datasets.atlas_build.scans import SourceScan, find_sources, register_scans
 from scar_datasets.atlas_build.sheet import draw_sheet
+from scar_datasets.atlas_build.template import read_template
 from scar_datasets.errors import AtlasError
-from scar_datasets.inputs.images import Volume, read_template, read_volume
+from scar_datasets.inputs.images import Volume, read_volume
 from scar_datasets.render.anatomy import Anatomy
 from scar_datasets.render.grid import Grid
 from scar_datasets.render.scene import Scene
@@ -60,43 +61,43 @@ def build_atlas(
     Registrations are kept in a folder ending in `.work`, so a build that was stopped resumes.
     `force` replaces files that no build wrote, but never a different atlas.
     """
-    base, found = read_template(template), find_scans(scans)
+    base, table = read_template(template), labelling.read_names(names) if names else None
+    found, warnings = find_sources(scans, table, labels=not labels)
     if len(found) < MIN_SCANS:
-        raise AtlasError(f"{scans} holds {len(found)} scans; at least {MIN_SCANS} are needed.")
-    inputs = [template, labels, names, *(p for scan in found for p in (scan.image, scan.labels))]
-    with claim_atlas(output, inputs, [modes, credits], force):
-        return _build(base, found, scans, output, labels, names, modes, credits, workers)
+        problem = f"{scans} holds {len(found)} T1 scans; at least {MIN_SCANS} are needed."
+        raise AtlasError(" ".join([problem, *warnings]))
+    if not labels and not found[0].labels:
+        problem = "Give the template's labels with --labels, or a map beside each scan."
+        raise AtlasError(" ".join([problem, *warnings]))
+    files = (path for scan in found for path in (scan.image, scan.labels, scan.mask))
+    with claim_atlas(output, [template, labels, names, *files], [modes, credits], force):
+        report = _build(base, template, found, output, labels, table, modes, credits, workers)
+    return replace(report, warnings=[*warnings, *report.warnings])
 
 
 def _build(
     base: Volume,
-    found: list[Scan],
-    scans: Path,
+    template: Path,
+    found: list[SourceScan],
     output: Path,
     labels: Path | None,
-    names: Path | None,
+    table: Mapping[int, str] | None,
     modes: int,
     credits: str,
     workers: int | None,
 ) -> Report:
-    table = labelling.read_names(names) if names else None
     if labels:
-        label_map = read_volume(labels, channels=True)
+        label_map = read_volume(labels, channels=True, beside=template)
         regions, evidence = labelling.evidence_from_map(label_map, labels, table, base)
-    elif found[0].labels:
-        volumes = {scan: _label_volumes(scan) for scan in found}
-        regions = labelling.name_regions(set().union(*volumes.values()), table)
     else:
-        raise AtlasError(
-            "Give the template's labels with --labels, or put label maps beside the scans in"
-            f" {scans}."
-        )
+        volumes = {scan: scan.content.region_ml for scan in found}
+        regions = labelling.name_regions(set().union(*volumes.values()), table)
 
     registrations = register_scans(base, found, output.with_suffix(".work"), workers)
     fits = dict(zip(found, registrations, strict=True))
     good = _well_registered(fits)
     window = variation.node_window(base.voxels)
-    population = variation.Population(
+    deformations = variation.Deformations(
         np.stack([np.moveaxis(fit.velocity, -1, 0) * window for fit in good.values()]),
         np.log([fit.scale for fit in good.values()]),
     )
@@ -108,9 +109,9 @@ def _build(
     atlas = _frame(base, evidence, described, credits)
     if not labels:
         wanted = np.log([[max(volumes[scan].get(i, 0), 0.01) for i in regions] for scan in good])
-        atlas = _balance_labels(atlas, evidence, population, wanted)
-        population = variation.match_volumes(atlas, population, wanted, window)
-    _without_empty_regions(_fit_grid(variation.fit_modes(atlas, population, modes))).save(output)
+        atlas = _balance_labels(atlas, evidence, deformations, wanted)
+        deformations = variation.match_volumes(atlas, deformations, wanted, window)
+    _without_empty_regions(_fit_grid(variation.fit_modes(atlas, deformations, modes))).save(output)
 
     atlas, sheet = load_atlas(output), output.with_name(f"{output.stem}-check.png")
     dropped = [name for name in regions.values() if name not in atlas.brain.regions]
@@ -128,21 +129,12 @@ def _without_empty_regions(atlas: Atlas) -> Atlas:
     return replace(atlas, brain=replace(atlas.brain, regions=kept), variation=variation)
 
 
-def _label_volumes(scan: Scan) -> dict[int, float]:
-    assert scan.labels
-    labels = read_volume(scan.labels)
-    labelling.label_ids(labels, scan.labels)
-    ids, counts = np.unique(labels.voxels[labels.voxels > 0], return_counts=True)
-    return dict(zip(map(int, ids), counts * abs(np.linalg.det(labels.affine)) / 1000, strict=True))
-
-
-def _votes(fits: Mapping[Scan, Registration], template: Volume) -> Iterator[np.ndarray]:
+def _votes(fits: Mapping[SourceScan, Registration], template: Volume) -> Iterator[np.ndarray]:
     for scan, fit in tqdm(fits.items(), "Fusing labels", unit="scan"):
-        assert scan.labels
-        yield labels_on_template(read_volume(scan.labels), fit, template.voxels.shape)
+        yield labels_on_template(scan.read_labels(), fit, template.voxels.shape)
 
 
-def _well_registered(fits: Mapping[Scan, Registration]) -> dict[Scan, Registration]:
+def _well_registered(fits: Mapping[SourceScan, Registration]) -> dict[SourceScan, Registration]:
     """Leave out the scans whose score is low outright, or far below the others'."""
     floor = max(MIN_SCORE, 0.75 * np.median([fit.score for fit in fits.values()]))
     good = {scan: fit for scan, fit in fits.items() if fit.score >= floor}
@@ -178,22 +170,27 @@ def _frame(template: Volume, evidence: labelling.Evidence, regions: Regions, cre
 
 
 def _crop(labels: np.ndarray, origin: np.ndarray, shape: Sequence[int]) -> LabelMap:
+    """Cut the 0.5 mm labels to the cropped template's box, with background on its faces."""
     corner = np.rint(-2 * origin).astype(int)
     inner = labels[tuple(map(slice, corner + 1, corner + 2 * np.array(shape) - 2))]
     return LabelMap.pack(np.pad(inner, 1))
 
 
 def _balance_labels(
-    atlas: Atlas, evidence: labelling.Evidence, population: variation.Population, wanted: np.ndarray
+    atlas: Atlas,
+    evidence: labelling.Evidence,
+    deformations: variation.Deformations,
+    wanted: np.ndarray,
 ) -> Atlas:
     """Weight the fused labels so that the mean anatomy has the scans' mean log volumes.
 
     A plain vote shrinks every region that is thin or varies in position.
     """
-    mean = Anatomy.from_velocity(atlas.variation, *population.mean)
-    typical = variation.population_volumes(atlas, population).mean(axis=0)
+    mean = Anatomy.from_velocity(atlas.variation, *deformations.mean)
+    typical = variation.deformed_volumes(atlas, deformations).mean(axis=0)
     offset = typical - variation.log_volumes(atlas, mean)
     log_weights = np.zeros(len(atlas.brain.regions))
+    # Each round raises the weights of the regions that are too small, and lowers the others'.
     for _ in tqdm(range(12), "Balancing labels"):
         error = wanted.mean(axis=0) - offset - variation.log_volumes(atlas, mean)
         error -= np.average(error, weights=np.exp(wanted.mean(axis=0)))

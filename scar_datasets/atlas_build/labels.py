@@ -11,11 +11,26 @@ from scar_datasets.anatomy.freesurfer import SYNTHSEG
 from scar_datasets.anatomy.regions import snake_case
 from scar_datasets.errors import AtlasError
 from scar_datasets.inputs.images import Volume
+from scar_datasets.inputs.label_maps import as_labels
 from scar_datasets.render.jit import f32
 
 MAX_REGIONS = 255
 MAX_TABLE_BYTES = 2**20
 _SEPARATOR, _SPACE_BY_NUMBER = r"[,;\t|]", r"\s+(?=\d+\b)|(?<=\d)\s+"
+
+_NEAREST_WHITE_MATTER = -1
+_FREESURFER = {
+    31: 4,  # the left and right choroid plexus join their ventricles
+    63: 43,
+    72: 24,  # the fifth ventricle is fluid
+    78: 2,  # the left and right white matter's lesions
+    79: 41,
+    # Vessels, lesions without a side, and the five parts of the corpus callosum.
+    **dict.fromkeys((30, 62, 77, 80, *range(251, 256)), _NEAREST_WHITE_MATTER),
+    # The optic chiasm, and SAMSEG's skull, soft tissue and eyes, lie outside the brain.
+    **dict.fromkeys((85, 165, 258, 259), 0),
+}
+"""FreeSurfer's labels that SynthSeg lacks, and the one that each becomes."""
 
 Box = tuple[slice, ...]
 Evidence = dict[int, tuple[Box, np.ndarray]]
@@ -50,12 +65,29 @@ def read_names(path: Path) -> dict[int, str]:
     return {label: name for label, name in names.items() if label}
 
 
-def label_ids(volume: Volume, path: Path) -> set[int]:
-    """The ids above zero in a hard label map."""
-    values = np.unique(volume.voxels)
-    if (values != values.round()).any() or values.min() < 0:
-        raise AtlasError(f"{path} is no label map: it has values that are not whole and positive.")
-    return {int(value) for value in values if value}
+def as_synthseg(labels: Volume) -> Volume:
+    """Merge the finer labels of FreeSurfer's `aseg` and `aparc+aseg` into SynthSeg's 32.
+
+    A map with any other id follows another convention, and is returned as it is.
+    """
+    voxels = labels.voxels
+    finer = set(np.unique(voxels).tolist()) - {0, *SYNTHSEG.values()}
+    merged = {label: _merged_id(label) for label in finer}
+    if not finer or None in merged.values():
+        return labels
+    table = np.arange(max(voxels.max(), 255) + 1, dtype=np.int32)
+    table[list(merged)] = list(merged.values())
+    voxels = table[voxels]
+    if (sideless := voxels == _NEAREST_WHITE_MATTER).any():
+        box = ndimage.find_objects((voxels != 0).view(np.uint8))[0]
+        left, right = (ndimage.distance_transform_cdt(voxels[box] != side) for side in (2, 41))
+        voxels[box][sideless[box]] = np.where(left <= right, 2, 41)[sideless[box]]
+    return Volume(voxels, labels.affine)
+
+
+def _merged_id(label: int) -> int | None:
+    is_parcel = 1000 <= label < 3000 or 11100 <= label < 13000  # of the left cortex, then the right
+    return (3 if label // 1000 in (1, 11) else 42) if is_parcel else _FREESURFER.get(label)
 
 
 def name_regions(ids: Iterable[int], names: Mapping[int, str] | None) -> dict[int, str]:
@@ -79,7 +111,8 @@ def evidence_from_map(
 ) -> tuple[dict[int, str], Evidence]:
     """Resample a hard map, or posteriors with one channel for each id in ascending order."""
     if labels.voxels.ndim == 3:
-        regions = name_regions(label_ids(labels, path), names)
+        labels = as_labels(labels, path) if names else as_synthseg(as_labels(labels, path))
+        regions = name_regions(set(np.unique(labels.voxels).tolist()) - {0}, names)
         channels: Iterable[np.ndarray] = (f32(labels.voxels == label) for label in regions)
     else:
         regions = name_regions(names or SYNTHSEG.values(), names)
@@ -131,7 +164,7 @@ def choose_labels(evidence: Evidence, weights: Mapping[int, float]) -> np.ndarra
     labels, best = np.zeros(shape, np.uint8), np.zeros(shape, np.float32)
     for label, (box, probability) in evidence.items():
         fine = probability * np.float32(weights.get(label, 1))
-        for _ in range(3):
+        for _ in range(3):  # linear interpolation along the first axis, which then goes last
             doubled = np.repeat(fine, 2, axis=0)
             fine = np.moveaxis((doubled[:-1] + doubled[1:]) / 2, 0, -1)
         place = tuple(slice(2 * (part.start or 0), 2 * part.stop - 1) for part in box)

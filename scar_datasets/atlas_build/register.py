@@ -6,7 +6,7 @@ each axis; shear is left to the velocity. The generator drops the pose and keeps
 """
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -48,7 +48,19 @@ class Registration:
 
 
 def register(template: Volume, scan: Volume) -> Registration:
-    """Fit the affine and the velocity field of one skull-stripped scan."""
+    """Fit the affine and the velocity field of one skull-stripped scan.
+
+    It runs on one thread: the order of a sum, and so its last digits, depends on their number.
+    """
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        return _register(template, replace(scan, voxels=np.ascontiguousarray(scan.voxels)))
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _register(template: Volume, scan: Volume) -> Registration:
     affine = _fit_affine(template, scan)
     velocity = None
     for spacing, steps, step_length in STAGES:
@@ -73,7 +85,7 @@ def labels_on_template(labels: Volume, fit: Registration, shape: tuple[int, ...]
     velocity = torch.from_numpy(fit.velocity).movedim(-1, 0)[None]
     matrix = torch.tensor(np.linalg.solve(labels.affine, fit.affine), dtype=torch.float32)
     points = _flow(-velocity, 4, shape) @ matrix[:3, :3].T + matrix[:3, 3]
-    image = torch.from_numpy(labels.voxels.copy())[None, None]
+    image = torch.from_numpy(np.ascontiguousarray(labels.voxels, np.float32))[None, None]
     return _sample(image, points, "nearest")[0, 0].numpy()
 
 

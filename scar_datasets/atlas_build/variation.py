@@ -19,8 +19,8 @@ VOLUME_WEIGHT = 0.5
 
 
 @dataclass(frozen=True)
-class Population:
-    """`N` registered scans."""
+class Deformations:
+    """How the template deforms into each of `N` registered scans."""
 
     velocities: np.ndarray
     """float32 `[N, 3, x, y, z]`, in mm."""
@@ -40,9 +40,9 @@ def log_volumes(atlas: Atlas, anatomy: Anatomy) -> np.ndarray:
     return np.log(np.maximum(counts, 1) / 1000)
 
 
-def population_volumes(atlas: Atlas, population: Population) -> np.ndarray:
+def deformed_volumes(atlas: Atlas, deformations: Deformations) -> np.ndarray:
     """`[N, regions]`: the log volumes of the template as it was deformed to each scan."""
-    scans = zip(population.velocities, np.exp(population.log_scales), strict=True)
+    scans = zip(deformations.velocities, np.exp(deformations.log_scales), strict=True)
     return np.array(
         [log_volumes(atlas, Anatomy.from_velocity(atlas.variation, *scan)) for scan in scans]
     )
@@ -57,8 +57,8 @@ def node_window(template: np.ndarray) -> np.ndarray:
 
 
 def match_volumes(
-    atlas: Atlas, population: Population, wanted: np.ndarray, window: np.ndarray
-) -> Population:
+    atlas: Atlas, deformations: Deformations, wanted: np.ndarray, window: np.ndarray
+) -> Deformations:
     """Correct each velocity until the regions have its scan's `[N, regions]` log volumes.
 
     Registration is kept smooth, so it falls short on the largest and smallest ventricles, and a
@@ -69,7 +69,7 @@ def match_volumes(
     swellings = np.stack(
         [_swelling(atlas, label, window) for label in atlas.brain.regions.values()]
     )
-    mean, scale = population.mean
+    mean, scale = deformations.mean
 
     def measure(velocity: np.ndarray, scale: np.ndarray) -> np.ndarray:
         return log_volumes(atlas, Anatomy.from_velocity(atlas.variation, f32(velocity), scale))
@@ -88,21 +88,21 @@ def match_volumes(
             corrected = velocity + np.tensordot(f32(amounts), swellings, 1)
         return corrected
 
-    velocities = tqdm(population.velocities, "Matching volumes", unit="scan")
-    corrected = list(map(correct, velocities, np.exp(population.log_scales), wanted))
-    return replace(population, velocities=np.stack(corrected))
+    velocities = tqdm(deformations.velocities, "Matching volumes", unit="scan")
+    corrected = list(map(correct, velocities, np.exp(deformations.log_scales), wanted))
+    return replace(deformations, velocities=np.stack(corrected))
 
 
-def fit_modes(atlas: Atlas, population: Population, modes: int) -> Atlas:
+def fit_modes(atlas: Atlas, deformations: Deformations, modes: int) -> Atlas:
     """Principal components of velocity, head size and region volumes together.
 
     Volumes take part so that the modes that are kept carry the variation of small regions too.
     """
-    count = len(population.velocities)
+    count = len(deformations.velocities)
     blocks = [
-        population.velocities.reshape(count, -1),
-        population.log_scales,
-        population_volumes(atlas, population),
+        deformations.velocities.reshape(count, -1),
+        deformations.log_scales,
+        deformed_volumes(atlas, deformations),
     ]
     means = [block.mean(axis=0) for block in blocks]
     velocity, scale, volume = (block - mean for block, mean in zip(blocks, means, strict=True))
@@ -111,16 +111,21 @@ def fit_modes(atlas: Atlas, population: Population, modes: int) -> Atlas:
         weight * (x @ x.T) / max(np.square(x).sum(dtype=float), 1e-12)
         for weight, x in ((1, velocity), (0.1, scale), (VOLUME_WEIGHT, standard))
     )
+    # There are far fewer scans than values, so each mode is found as a mix of the scans.
     mixing = np.linalg.eigh(gram)[1][:, ::-1][:, : min(modes, count - 1)].T / np.sqrt(count - 1)
+    # An eigenvector's sign is arbitrary, and a flipped mode would give other subjects for the same
+    # seed. So each mode points towards the scan that is most extreme along it.
+    mixing *= np.sign(np.take_along_axis(mixing, np.abs(mixing).argmax(axis=1)[:, None], axis=1))
     fields, log_scales, volumes = (
         np.vstack([mean, mixing.astype(x.dtype) @ x])
         for mean, x in zip(means, (velocity, scale, volume), strict=True)
     )
+    # Fields are stored as int8, each with a gain in mm.
     gains = np.maximum(np.abs(fields).max(axis=1) / 127, 0.02)
     steps = np.rint(fields / gains[:, None]).astype(np.int8)
     variation = replace(
         atlas.variation,
-        velocities=steps.reshape(-1, *population.velocities.shape[1:]),
+        velocities=steps.reshape(-1, *deformations.velocities.shape[1:]),
         gains=gains.astype(float),
         log_scales=log_scales,
         log_volumes=volumes,

@@ -36,7 +36,8 @@ def build(credits: Path | None, **arguments: Any) -> None:
     """Register scans to a template, and fit a model of how their anatomy varies.
 
     Without --labels, the template's labels are fused from label maps beside the scans, named like
-    X_aseg.nii.gz for X_T1.nii.gz. Run the same command again to resume.
+    X_aseg.nii.gz for X_T1.nii.gz, or as FreeSurfer, BIDS or nnU-Net keep them. Run the same
+    command again to resume.
     """
     require_extra("torch", "torch", "monai")
     from scar_datasets.atlas_build.build import build_atlas

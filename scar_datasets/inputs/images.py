@@ -1,21 +1,31 @@
-"""Read NIfTI files of any orientation, and bring them onto the grid that an atlas is built on."""
+"""Read a NIfTI or MGH file of any orientation as it is stored, and write results on its grid.
 
+`scans.read_scan` and `label_maps.read_labels` build on this, and undo what other tools did to the
+values.
+"""
+
+import hashlib
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
-from nibabel.affines import apply_affine, from_matvec, voxel_sizes
+from nibabel import orientations
+from nibabel.affines import from_matvec, voxel_sizes
+from nibabel.filebasedimages import ImageFileError
+from nibabel.spatialimages import HeaderDataError, SpatialImage
 from scipy import ndimage
 
-from scar_datasets.errors import AtlasError
-from scar_datasets.render.boxes import cut_box
+from scar_datasets.errors import ScarError
 
 MAX_VOXELS = 2**30
-MAX_BRAIN_MM = 260
-MARGIN_MM = 12
-"""Room around the template's brain for subjects whose shape reaches beyond it."""
+GRID_TOLERANCE = 0.01
+"""Affines that differ by less than this, in mm, describe one grid."""
+_READ_ERRORS = (OSError, EOFError, ValueError, TypeError, zlib.error)
+_HEADER_ERRORS = (ImageFileError, HeaderDataError, orientations.OrientationError)
 
 
 @dataclass(frozen=True)
@@ -26,62 +36,146 @@ class Volume:
     affine: np.ndarray
 
     @property
+    def spacing(self) -> np.ndarray:
+        """`[3]`: a voxel's sides in mm."""
+        return voxel_sizes(self.affine)
+
+    @property
+    def voxel_ml(self) -> float:
+        return abs(float(np.linalg.det(self.affine))) / 1000
+
+    @property
     def support(self) -> "Volume":
         """1 where a voxel is above zero, and else 0."""
         return Volume((self.voxels > 0).view(np.uint8), self.affine)
 
+    @property
+    def digest(self) -> str:
+        """A hash of the voxels alone. A file's name, format and orientation do not change it."""
+        return hashlib.sha256(f"{self.voxels.shape}".encode() + self.voxels.tobytes()).hexdigest()
+
+    def has_grid_of(self, other: "Volume") -> bool:
+        same_shape = self.voxels.shape[:3] == other.voxels.shape[:3]
+        return same_shape and np.allclose(self.affine, other.affine, rtol=0, atol=GRID_TOLERANCE)
+
     def smoothed(self, spacing: float) -> "Volume":
         """Low-pass the voxels, so that they can be sampled every `spacing` mm without aliasing."""
-        sigma = np.sqrt(np.maximum((spacing / voxel_sizes(self.affine)) ** 2 - 1, 0) / 12)
+        sigma = np.sqrt(np.maximum((spacing / self.spacing) ** 2 - 1, 0) / 12)
         return Volume(ndimage.gaussian_filter(self.voxels, sigma), self.affine)
 
     def resampled(self, shape: tuple[int, ...], affine: np.ndarray, order: int = 1) -> np.ndarray:
-        """Sample the voxels on another grid; outside their own they are zero."""
+        """Sample the voxels on another grid; outside their own they are zero.
+
+        `order` is 1 for trilinear interpolation, and 0 for the nearest voxel, as labels need.
+        """
         matrix = np.linalg.solve(self.affine, affine)
         shift = np.rint(matrix[:3, 3]).astype(int)
+        # A shift by whole voxels is a copy, which is far quicker than interpolating.
         if np.allclose(matrix, from_matvec(np.eye(3), shift), rtol=0, atol=1e-6):
-            return cut_box(self.voxels, shift, shape)
+            before = np.clip(-shift, 0, shape)
+            shared = self.voxels[*map(slice, np.maximum(shift, 0), np.maximum(shift + shape, 0))]
+            after = np.subtract(shape, shared.shape) - before
+            return np.ascontiguousarray(np.pad(shared, np.column_stack([before, after])))
         return ndimage.affine_transform(
             self.voxels, matrix, output_shape=shape, order=order, mode="grid-constant"
         )
 
+    def on_grid_of(self, other: "Volume", order: int = 1) -> "Volume":
+        """The same image on `other`'s grid."""
+        if self.has_grid_of(other):
+            return Volume(self.voxels, other.affine)
+        return Volume(self.resampled(other.voxels.shape[:3], other.affine, order), other.affine)
+
 
 def read_volume(
-    path: Path, *, channels: bool = False, allow_empty: bool = False, allow_nan: bool = True
+    path: Path,
+    *,
+    channels: bool = False,
+    allow_empty: bool = False,
+    allow_nan: bool = True,
+    beside: Path | None = None,
 ) -> Volume:
-    """Read a NIfTI or MGH file as float32. NaN, which some tools write outside the brain, is 0."""
-    try:
-        image = nib.load(path)
-        if not isinstance(image, nib.spatialimages.SpatialImage):
-            raise ValueError("it holds no volume")
-        if np.prod(image.shape) > MAX_VOXELS:
-            raise ValueError(f"its shape {image.shape} has more than {MAX_VOXELS} voxels")
-        image = nib.as_closest_canonical(nib.squeeze_image(image))
-        voxels = image.get_fdata(dtype=np.float32)
-        voxels = np.nan_to_num(voxels, posinf=0, neginf=0) if allow_nan else voxels
-    except (OSError, EOFError, ValueError, zlib.error, nib.filebasedimages.ImageFileError) as error:
-        raise AtlasError(f"Cannot read {path}: {error}") from error
-    if voxels.ndim != 3 and not (channels and voxels.ndim == 4):
-        raise AtlasError(f"{path} should be a 3D image, but its shape is {voxels.shape}.")
-    if not allow_empty and not (voxels > 0).any():
-        raise AtlasError(f"{path} is empty: no voxel is above zero.")
-    return Volume(voxels, image.affine)
+    """Read a file's values as float32, with the header's scaling applied.
 
+    Args:
+        path: A NIfTI or MGH file.
+        channels: Accept a fourth axis.
+        allow_empty: Accept an image that is zero everywhere.
+        allow_nan: Read NaN and infinity, which some tools write outside the brain, as 0.
+        beside: Another file of the same person. A NIfTI header holds two transforms, and tools
+            often keep only one; if the files share either, both get `beside`'s affine.
 
-def read_template(path: Path) -> Volume:
-    """Read a skull-stripped template onto a 1 mm RAS grid with a margin, scaled to 0..1.
+    Raises:
+        ScarError: If the file is unreadable, empty, too large or has other axes.
 
-    Every side is `8 k + 1`, so that the 2, 4 and 8 mm grids share its corners.
+    Example:
+        `read_volume(Path("sub-01_T1w.nii.gz")).voxels`
     """
-    source = read_volume(path)
-    brain = apply_affine(source.affine, np.argwhere(source.voxels > 0))
-    extent = np.ptp(brain, axis=0)
-    if extent.max() > MAX_BRAIN_MM or extent.min() < 16:
-        raise AtlasError(
-            f"The voxels above zero in {path} span {extent.round().tolist()} mm. A template is a "
-            f"skull-stripped human brain on a zero background, of at most {MAX_BRAIN_MM} mm."
-        )
-    shape = np.ceil((extent + 2 * MARGIN_MM) / 8).astype(int) * 8 + 1
-    affine = from_matvec(np.eye(3), brain.min(axis=0) - (shape - 1 - extent) // 2)
-    voxels = source.smoothed(1).resampled(tuple(shape), affine)
-    return Volume(np.clip(voxels / np.percentile(voxels[voxels > 0], 99.99), 0, 1), affine)
+    image = _open(path)
+    reference = _open(beside) if beside else image
+    with _reading(path):
+        affine = reference.affine if _share_a_transform(image, reference) else image.affine
+        # Vector images have the axes X, Y, Z, time and channel, with one point in time.
+        shape = [*image.shape[:3], *(side for side in image.shape[3:] if side > 1)]
+        if len(shape) != 3 and not (channels and len(shape) == 4):
+            raise ValueError(f"it should be a 3D image, but its shape is {tuple(shape)}")
+        if image.get_data_dtype().kind not in "buif":
+            raise ValueError("it holds colours or complex numbers")
+        turn = orientations.io_orientation(affine)
+        voxels = np.asarray(image.dataobj, np.float32).reshape(shape, order="F")
+        voxels = orientations.apply_orientation(voxels, turn)
+    if allow_nan and not np.isfinite(voxels).all():
+        voxels = np.nan_to_num(voxels, posinf=0, neginf=0)
+    if not allow_empty and not voxels.any():
+        raise ScarError(f"{path} is empty: every voxel is zero.")
+    return Volume(voxels, affine @ orientations.inv_ornt_aff(turn, shape[:3]))
+
+
+def nifti_like(voxels: np.ndarray, original: Path) -> nib.Nifti1Image:
+    """An image of `voxels`, which lie on `read_volume(original)`'s grid, stored as `original` is.
+
+    It has the original's order of axes and both of its header's transforms, so that a viewer
+    overlays the two whichever transform it reads. Nothing else of the header is copied.
+    """
+    source = _open(original)
+    turn = orientations.ornt_transform(
+        orientations.axcodes2ornt("RAS"), orientations.io_orientation(source.affine)
+    )
+    image = nib.Nifti1Image(orientations.apply_orientation(voxels, turn), source.affine)
+    if isinstance(source, nib.Nifti1Pair):
+        image.set_qform(*source.get_qform(coded=True))
+        image.set_sform(*source.get_sform(coded=True))
+        image.header.set_zooms(source.header.get_zooms()[:3])
+        image.header["xyzt_units"] = source.header["xyzt_units"]
+    return image
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (*_READ_ERRORS, *_HEADER_ERRORS) as error:
+        raise ScarError(f"Cannot read {path}: {error}") from error
+
+
+def _open(path: Path) -> SpatialImage:
+    """Read the header alone."""
+    with _reading(path):
+        image = nib.load(path, mmap=False)
+        if not isinstance(image, SpatialImage):
+            raise ValueError("it holds no volume")
+        if np.prod(image.shape, dtype=float) > MAX_VOXELS:
+            raise ValueError(f"its shape {image.shape} has more than {MAX_VOXELS} voxels")
+    return image
+
+
+def _share_a_transform(one: SpatialImage, other: SpatialImage) -> bool:
+    """Whether the files have one shape, and the affine of either is the other's qform or sform."""
+
+    def holds(image: SpatialImage, affine: np.ndarray) -> bool:
+        qform = image.get_qform(coded=True)[0] if isinstance(image, nib.Nifti1Pair) else None
+        transforms = (transform for transform in (image.affine, qform) if transform is not None)
+        return any(np.allclose(t, affine, rtol=0, atol=GRID_TOLERANCE) for t in transforms)
+
+    same_shape = one.shape[:3] == other.shape[:3]
+    return same_shape and (holds(one, other.affine) or holds(other, one.affine))

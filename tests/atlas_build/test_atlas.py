@@ -4,6 +4,7 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from nibabel.orientations import axcodes2ornt
@@ -14,7 +15,8 @@ from scar_datasets.anatomy.atlas import BUNDLED, load_atlas
 from scar_datasets.atlas_build import labels as labelling
 from scar_datasets.atlas_build import register, scans
 from scar_datasets.atlas_build.build import build_atlas
-from scar_datasets.inputs.images import Volume, read_template, read_volume
+from scar_datasets.atlas_build.template import read_template
+from scar_datasets.inputs.images import Volume, read_volume
 from scar_datasets.store.terms import terms_of
 
 SCALES = [(1, 1, 1), (1.1, 1, 0.95), (0.92, 1.08, 1), (1, 0.93, 1.07), (1.05, 1.05, 1.05)]
@@ -141,9 +143,11 @@ def test_a_shift_by_whole_voxels_is_an_interpolation_too(shift):
 
 def test_bad_inputs_are_named(inputs, tmp_path, cli):
     (tmp_path / "a_T1.nii.gz").write_text("not an image")
-    with pytest.raises(scar.AtlasError, match=r"a_T1.nii.gz"):
+    with pytest.raises(scar.ScarError, match=r"a_T1.nii.gz"):
         read_volume(tmp_path / "a_T1.nii.gz")
     command = f"atlas build --template {inputs}/template.nii.gz --scans {tmp_path} -o {tmp_path}/x"
+    assert "a_T1.nii.gz" in cli(command, ok=False)
+    phantom()[0].to_filename(tmp_path / "a_T1.nii.gz")
     assert "at least 3" in cli(command, ok=False)
     with np.load(BUNDLED) as arrays:
         np.savez(tmp_path / "short.npz", **{**arrays, "patterns": arrays["patterns"][:9]})
@@ -152,3 +156,41 @@ def test_bad_inputs_are_named(inputs, tmp_path, cli):
     for name in ("short", "pickled", "cut"):
         with pytest.raises(scar.AtlasError, match="not a usable atlas"):
             load_atlas(tmp_path / f"{name}.npz")
+
+
+def test_the_same_scans_under_other_names_build_the_same_atlas(
+    built, inputs, tmp_path, monkeypatch
+):
+    for n, image in enumerate(sorted((inputs / "scans").glob("*_T1.nii.gz"), reverse=True)):
+        (mri := tmp_path / f"subjects/other{n}/mri").mkdir(parents=True)
+        for name, path in (("brain", image), ("aseg", str(image).replace("_T1", "_aseg"))):
+            source = nib.load(path)
+            nib.MGHImage(source.get_fdata(dtype=np.float32), source.affine).to_filename(
+                mri / f"{name}.mgz"
+            )
+    (tmp_path / "again.work").symlink_to(inputs / "own.work")
+    monkeypatch.setattr(scans, "register", None)
+    eigh = np.linalg.eigh  # Another machine's LAPACK may give the opposite signs.
+    monkeypatch.setattr(np.linalg, "eigh", lambda gram: (eigh(gram)[0], -eigh(gram)[1]))
+    build_atlas(
+        inputs / "template.nii.gz", tmp_path / "subjects", tmp_path / "again.npz", workers=1
+    )
+    assert (tmp_path / "again.npz").read_bytes() == (inputs / "own.npz").read_bytes()
+
+
+def test_a_registration_does_not_depend_on_the_threads(inputs, monkeypatch):
+    monkeypatch.setattr(register, "STAGES", ((2, 3, 0.5),))
+    template = read_template(inputs / "template.nii.gz")
+    scan, fits = read_volume(inputs / "scans/s1_T1.nii.gz"), []
+    for threads in (2, 1):
+        torch.set_num_threads(threads)
+        fits.append(register.register(template, scan))
+    assert np.array_equal(fits[0].velocity, fits[1].velocity)
+
+
+def test_freesurfers_finer_labels_become_synthsegs():
+    def merged(*ids):
+        return labelling.as_synthseg(Volume(np.int32([[ids]]), np.eye(4))).voxels.ravel().tolist()
+
+    assert merged(1024, 2, 77, 251, 41, 2001, 31, 85, 17) == [3, 2, 2, 41, 41, 42, 4, 0, 17]
+    assert merged(31, 207) == [31, 207]  # MUSE's ids

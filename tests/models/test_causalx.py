@@ -1,14 +1,17 @@
 import json
 import subprocess
 from dataclasses import replace
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from helpers import LOOPBACK, torchrun, write_case
 
 import scar_datasets as scar
+from scar_loaders.brats import BratsCases
 from scar_models import training
 from scar_models.causalx import measures
 from scar_models.causalx.evaluation import evaluate
@@ -18,6 +21,7 @@ from scar_models.causalx.interventions import ClampFeatures, EditRegion, Interve
 from scar_models.causalx.losses import Objective
 from scar_models.causalx.network import PRESETS, SHIPPED, CausalXNet
 from scar_models.causalx.train import train
+from scar_models.causalx.training_record import record_of, unseen
 
 TINY = replace(PRESETS["small"], patch=32)
 
@@ -112,14 +116,43 @@ def test_it_learns_from_the_stream(tmp_path):
     assert last["dice_wt"] > 0.6
 
 
-def test_it_fine_tunes_on_brats_folders_under_torchrun(tmp_path):
+def test_it_fine_tunes_on_brats_folders_under_torchrun_and_is_not_tested_on_them(tmp_path, cli):
     for n, sample in enumerate(scar.Cohort("tumor", size=3, resolution=4)):
-        write_case(sample, tmp_path / "cases" / str(n))
+        write_case(sample, tmp_path / "cases" / f"private{n}")
     options = "--init shipped --patch 48 --steps 2 --workers 0 --precision bf16"
     command = f"-m scar_datasets.cli causalx train {tmp_path}/cases -o {tmp_path}/run {options}"
     subprocess.run([*torchrun(), *command.split()], check=True, timeout=300, env=LOOPBACK)
     before, after = (CausalXNet.load(path).backbone.head for path in (None, tmp_path / "run"))
     assert 0 < (after.weight - before.weight).abs().max() < 0.02
+    stored = b"".join(path.read_bytes() for path in (tmp_path / "run").iterdir())
+    assert b"private" not in stored
+    assert tmp_path.name.encode() not in stored
+
+    report = "--stress 0 --model", tmp_path / "run", "-o", tmp_path / "report"
+    assert "left out 2 cases" in cli("causalx evaluate", tmp_path / "cases", *report)
+    assert set(pd.read_csv(tmp_path / "report/cases.csv").case) == {"private0_case"}
+    assert "All 1 cases" in cli("causalx evaluate", tmp_path / "cases/private1", *report, ok=False)
+
+
+def test_a_trained_person_is_known_by_another_visit_name_or_format(tmp_path):
+    def write(folder, names, ending=".nii"):
+        (tmp_path / folder).mkdir()
+        for name, size in names.items():
+            image = nib.Nifti1Image(np.full((size, 2, 2), 2, np.uint8), np.eye(4))
+            for part in ("t1", "seg"):
+                image.to_filename(tmp_path / folder / f"{name}_{part}{ending}")
+        return BratsCases(tmp_path / folder)
+
+    record = record_of(write("train", {"BraTS-GLI-00001-000": 2, "a": 3, "case1": 4}))
+    later = {"BraTS-GLI-00001-001": 5, "b_visit1": 3, "b_visit2": 6, "case1": 7}
+    assert [case.name for case in unseen(write("test", later, ".nii.gz"), [record]).files] == [
+        "case1"
+    ]
+
+
+def test_a_version_1_model_cannot_say_what_it_saw(shipped):
+    old = CausalXNet.load(Path(__file__).parents[1] / "fixtures/v1/causalx.safetensors")
+    assert (old.trained_on, shipped.trained_on) == (None, [])
 
 
 def test_segment_and_explain_work_straight_away(sample, cli, tmp_path):
@@ -171,6 +204,27 @@ def test_measures_on_worked_cases():
     assert (calibration["ece"], calibration["brier"]) == pytest.approx((0.25, 0.625))
     curve = measures.net_benefits(np.array([0.9, 0.9, 0.9, 0.1]), np.array([1, 1, 0, 1], bool))
     assert curve[measures.THRESHOLDS.index(0.5)] == 0.25
+
+
+def test_hd95_weighs_the_surface_by_area():
+    inner, outer = np.zeros((2, 50, 30, 30), bool)
+    inner[5:25, 5:25, 5:25], outer[5:45, 5:25, 5:25] = True, True
+    assert measures.hd95(outer, inner) == 20  # the far face is a tenth of the outer surface
+    outer[25:, :, :], outer[25:45, 14:16, 14:16] = False, True
+    # The spike has 3.6% of the boundary's voxels, which would give 0, but 5.6% of the area.
+    assert measures.hd95(outer, inner) == 2
+
+
+def test_lesion_wise_scores_on_a_worked_case():
+    true, found = np.zeros((2, 90, 12, 12), bool)
+    true[2:7, 2:7, 2:7] = true[12:17, 2:7, 2:7] = True  # 5 mm apart: one lesion, found exactly
+    found |= true
+    true[30:35, 2:7, 2:7] = True  # missed
+    true[50:53, 2:5, 2:5] = found[54, 3, 3] = True  # too small to score, and so is what is near it
+    found[80, 3, 3] = True  # false
+    expected = {"lesion_dice": 1 / 3, "lesion_hd95": 2 * 374 / 3}
+    assert measures.lesion_wise(found, true) == pytest.approx(expected)
+    assert measures.lesion_wise(found & False, true & False) == {"lesion_dice": 1, "lesion_hd95": 0}
 
 
 def test_an_empty_image_and_a_damaged_checkpoint_are_refused(shipped, tmp_path):

@@ -1,26 +1,66 @@
 """Open simulated or real tumor cases from one kind of argument."""
 
+import warnings
+from collections.abc import Mapping
+
 from scar_datasets.cohort import Cohort
 from scar_datasets.errors import ScarError
+from scar_datasets.inputs.scan_folders import ScanWarning
 from scar_datasets.sample import CONTRASTS
 from scar_datasets.simulate.recipe import locate
 from scar_datasets.store.files import STAGING
 from scar_datasets.store.manifest import MANIFEST
 from scar_loaders.brats import BratsCases
+from scar_models.causalx.network import CausalXNet
+from scar_models.causalx.training_record import unseen
+
+Cases = Cohort | BratsCases
 
 
-def open_cases(
-    source: str, split: str, *, size: int | None = None, seed: int | None = None, n4: bool = False
-) -> Cohort | BratsCases:
-    """A recipe or a stored dataset with tumors, or else labelled BraTS cases.
+def open_training_cases(
+    source: str, *, held_out: int, seed: int = 0, n4: bool = False
+) -> tuple[Cases, Cases]:
+    """The training and the validation cases of a recipe, a stored dataset or a folder of real ones.
 
-    For real cases, the split `test` is all of them.
+    Args:
+        held_out: The number of validation cases, at most.
     """
-    if _is_real(source):
-        part = "all" if split == "test" else split
-        cases = BratsCases(locate(source), part, n4=n4, labelled=True, seed=seed or 0)
-        cases.files = cases.files[:size]
-        return cases
+    if not _is_real(source):
+        train = _simulated(source, "train", seed=seed or None)
+        return train, _simulated(source, "validation", size=held_out)
+    cases = BratsCases(locate(source), n4=n4, labelled=True, seed=seed)
+    validation = cases.of_split("validation")
+    return cases.of_split("train"), validation.only(validation.files[:held_out])
+
+
+def open_test_cases(
+    source: str, models: Mapping[str, CausalXNet], *, size: int | None = None, n4: bool = False
+) -> tuple[Cases, int]:
+    """The cases that none of `models` was trained on, and how many were left out for that reason.
+
+    They are a simulation's split `test`, or the real cases of people whom no model has seen.
+
+    Raises:
+        ScarError: If no case is left.
+    """
+    if not _is_real(source):
+        return _simulated(source, "test", size=size), 0
+    cases = BratsCases(locate(source), n4=n4, labelled=True)
+    for name in (name for name, model in models.items() if model.trained_on is None):
+        note = (
+            f"The {name} is of version 0.1.0, and does not record the cases that it was trained on."
+        )
+        warnings.warn(f"{note} None can be left out.", ScanWarning, stacklevel=2)
+    fresh = unseen(cases, [r for model in models.values() for r in model.trained_on or []])
+    if not fresh.files:
+        raise ScarError(
+            f"All {len(cases)} cases in {source} are of people that the model was trained on."
+            " Evaluate it on others."
+        )
+    return fresh.only(fresh.files[:size]), len(cases) - len(fresh)
+
+
+def _simulated(source: str, split: str, size: int | None = None, seed: int | None = None) -> Cohort:
     cohort = Cohort(source, split, size=size, seed=seed)
     schema = cohort.schema
     if "tumor" not in schema.maps or schema.channels != list(CONTRASTS) or schema.resolution != 1:

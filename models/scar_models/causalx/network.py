@@ -13,6 +13,7 @@ from scar_models import checkpoints
 from scar_models.causalx.backbone import CLASSES, Backbone
 from scar_models.causalx.interventions import Intervention
 from scar_models.causalx.scm import CausalLayer
+from scar_models.causalx.training_record import TrainingRecord
 
 SHIPPED = Path(__file__).with_name("small.safetensors")
 NULL = Intervention()
@@ -56,6 +57,8 @@ class CausalXNet(nn.Module):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.architecture = architecture
+        self.trained_on: list[TrainingRecord] | None = []
+        """The real cases of each training run; None if a checkpoint of 0.1.0 does not say."""
         self.backbone = Backbone(architecture.widths, architecture.stem)
         self.scm = CausalLayer(architecture.widths[-1]) if architecture.scm else None
         self.backbone.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
@@ -92,14 +95,19 @@ class CausalXNet(nn.Module):
 
     def save(self, path: Path, *, half: bool = False) -> None:
         tensors = {name: t.half() if half else t for name, t in self.state_dict().items()}
-        checkpoints.save(path, "CausalX-Net", asdict(self.architecture), tensors)
+        header = asdict(self.architecture) | {"trained_on": self.trained_on}
+        checkpoints.save(path, "CausalX-Net", header, tensors)
 
     @classmethod
     def load(cls, path: Path | None = None) -> "CausalXNet":
         """Open a checkpoint or a training folder; by default, the `small` model that is shipped."""
         header, tensors = checkpoints.load(path or SHIPPED, "CausalX-Net")
         header["widths"] = tuple(header["widths"])
+        trained_on = header.pop(
+            "trained_on", None if path else []
+        )  # the shipped one saw no real case
         model = cls(Architecture(**header))
+        model.trained_on = trained_on
         model.load_state_dict(tensors)
         return model.eval()
 

@@ -8,12 +8,15 @@ import torch
 
 from scar_datasets.cohort import Cohort
 from scar_datasets.errors import ScarError
+from scar_datasets.simulate.recipe import locate
 from scar_loaders import dataloader
-from scar_models import training
-from scar_models.causalx.cases import open_cases
+from scar_loaders.brats import BratsCases
+from scar_models import checkpoints, training
+from scar_models.causalx.cases import open_training_cases
 from scar_models.causalx.inputs import Augment, NormalisedPatches
 from scar_models.causalx.losses import Objective, regions, true_regions
 from scar_models.causalx.network import Architecture, CausalXNet
+from scar_models.causalx.training_record import record_of
 from scar_models.outputs import TRAINING
 
 VALIDATION_SUBJECTS = 8
@@ -53,7 +56,17 @@ def train(
     if initial:
         model.load_state_dict(initial.state_dict())
     model.backbone.recompute = recompute
-    cases = open_cases(source, "train", seed=plan.seed or None, n4=n4)
+    cases, held_out = open_training_cases(
+        source, held_out=VALIDATION_SUBJECTS, seed=plan.seed, n4=n4
+    )
+    model.trained_on = list(initial.trained_on or []) if initial else []
+    if isinstance(cases, BratsCases):
+        if _resumes_by_path(folder, source):
+            # That release split by case, so people who are now held out may have been trained on.
+            model.trained_on.append(record_of(BratsCases(locate(source), labelled=True)))
+        else:
+            model.trained_on.append(record_of(cases))
+            source = f"real cases {model.trained_on[-1]['salt'][:12]}"  # a path is private
     view = NormalisedPatches(
         model.architecture.patch, centre="tumor", share=0.55, per_subject=PATCHES_PER_SUBJECT
     )
@@ -66,7 +79,6 @@ def train(
         num_workers=workers,
         persistent_workers=workers > 0,
     )
-    held_out = open_cases(source, "validation", size=VALIDATION_SUBJECTS, n4=n4)
     batches = list(dataloader(held_out, view=view, rank=0, world_size=1))
 
     def validate() -> dict[str, float]:
@@ -94,3 +106,11 @@ def train(
         force=force,
     )
     return model.eval()
+
+
+def _resumes_by_path(folder: Path, source: str) -> bool:
+    """Whether `folder` holds a run on `source` from version 0.1.0, which stored the cases' path."""
+    state = folder / training.STATE_FILE
+    if not state.exists():
+        return False
+    return checkpoints.load(state, "training state")[0]["settings"].get("source") == source

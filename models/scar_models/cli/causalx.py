@@ -1,6 +1,7 @@
 """The commands of CausalX-Net."""
 
 import glob
+import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
@@ -24,6 +25,8 @@ _N4 = click.option("--n4", is_flag=True, help="Correct the bias field of real sc
 @click.group()
 def causalx() -> None:
     """Segment and explain tumors with CausalX-Net. It is for research only."""
+    click.get_current_context().with_resource(warnings.catch_warnings())
+    warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
 
 
 @causalx.command()
@@ -96,8 +99,8 @@ def train(
 def segment(enhancing_label: int, **shared: Any) -> None:
     """Write labels and uncertainty for CASE, on its own grid.
 
-    CASE is a folder of skull-stripped, co-registered images with BraTS names, a folder of such
-    folders, or a 4D file in the Decathlon's order. Run it again to resume.
+    CASE is a folder of skull-stripped, co-registered images named as BraTS, BIDS or nnU-Net do,
+    a folder of such folders, or a 4D file in the Decathlon's order. Run it again to resume.
     """
     from scar_models.causalx.results import write_segmentation
 
@@ -157,21 +160,26 @@ def evaluate(
     stress: int,
     n4: bool,
 ) -> None:
-    """Measure a model on SOURCE's test split, or on BraTS cases. Run it again to resume."""
-    from scar_models.causalx.cases import open_cases
+    """Measure a model on SOURCE's test split, or on real cases. Run it again to resume.
+
+    The cases of people that the model or the baseline was trained on are left out.
+    """
+    from scar_models.causalx.cases import open_test_cases
     from scar_models.causalx.evaluation import evaluate
     from scar_models.causalx.figures import draw_decision_curve
     from scar_models.memory import resumable
     from scar_models.reports import write_csv, write_report
 
     models = {"model": _load(model)} | ({"baseline": _load(baseline)} if baseline else {})
-    cases = open_cases(source, "test", size=size, n4=n4)
+    cases, left_out = open_test_cases(source, models, size=size, n4=n4)
+    if left_out:
+        click.echo(f"Warning: left out {left_out} cases, whose people were trained on.", err=True)
     with resumable(output) as memory:
         tables = evaluate(models, cases, stress=stress, progress=True, memory=memory)
         write_csv(tables.pop("cases"), output / "cases.csv")
         if "decision_curve" in tables:
             draw_decision_curve(tables["decision_curve"], output / "decision-curve.png")
-        click.echo(write_report(output, tables, {"source": source}))
+        click.echo(write_report(output, tables, {"source": source, "left_out": left_out}))
 
 
 def _load(path: Path | None) -> Any:
@@ -197,12 +205,14 @@ def _for_each_case(
     from scar_loaders.brats_files import CaseFiles, find_cases
     from scar_models.memory import resumable
 
-    network, found = _load(model), [files.without_labels() for files in find_cases(case)]
-    if len({files.name for files in found}) < len(found):
-        raise click.UsageError(f"Two cases under {case} have the same name.")
+    network, (found, notes) = _load(model), find_cases(case, labels=False)
+    for note in notes:
+        click.echo(f"Warning: {note}", err=True)
 
     def run(files: CaseFiles) -> str:
         case = Case(files, n4=n4)
+        for note in case.corrections:
+            click.echo(f"Warning: {note}", err=True)
         if missing := ", ".join(case.missing):
             click.echo(f"Warning: {case.name} has no {missing}; trust its result less.", err=True)
         return write(network, case, output / case.name if len(found) > 1 else output, *more)
