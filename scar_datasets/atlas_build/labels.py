@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +13,11 @@ from scar_datasets.anatomy.regions import snake_case
 from scar_datasets.errors import AtlasError
 from scar_datasets.inputs.images import Volume
 from scar_datasets.inputs.label_maps import as_labels
+from scar_datasets.inputs.tables import bare_name, read_text, split_rows
 from scar_datasets.render.jit import f32
 
 MAX_REGIONS = 255
 MAX_TABLE_BYTES = 2**20
-_SEPARATOR, _SPACE_BY_NUMBER = r"[,;\t|]", r"\s+(?=\d+\b)|(?<=\d)\s+"
 
 _NEAREST_WHITE_MATTER = -1
 _FREESURFER = {
@@ -38,31 +39,43 @@ Evidence = dict[int, tuple[Box, np.ndarray]]
 
 
 def read_names(path: Path) -> dict[int, str]:
-    """Read a table whose rows hold an id and a name: a CSV, a TSV or a FreeSurfer colour table."""
-    if not path.is_file() or path.stat().st_size > MAX_TABLE_BYTES:
-        raise AtlasError(f"{path} should be a table of names of at most {MAX_TABLE_BYTES} bytes.")
-    try:
-        lines = path.read_text("utf-8-sig").splitlines()
-    except UnicodeDecodeError as error:
-        raise AtlasError(f"{path} is not UTF-8 text; save it as UTF-8.") from error
+    """Read a table whose rows begin with an id and a name: a CSV, a TSV or FreeSurfer's.
+
+    If a header calls a later column `name`, the names are taken from that one.
+
+    Raises:
+        ScarError: If a row lacks its id or name, or an id has two names.
+    """
+    lines = [line.partition("#")[0] for line in read_text(path, MAX_TABLE_BYTES).splitlines()]
+    if 2 * sum("\t" in line for line in lines) < sum(bool(line.strip()) for line in lines):
+        lines = [line.expandtabs() for line in lines]  # FreeSurfer's has a few among its spaces
     names: dict[int, str] = {}
-    for number, line in enumerate(lines, 1):
-        line = line.partition("#")[0]
-        cells = re.split(_SEPARATOR if re.search(_SEPARATOR, line) else _SPACE_BY_NUMBER, line)
-        cells = [cell for cell in (cell.strip(" \"'\xa0") for cell in cells) if cell]
+    name_column = None
+    for number, row in split_rows("\n".join(lines), path):
+        cells = [cell for cell in row if cell]
+        if is_spaced := cells == lines[number - 1].split() and "\t" not in lines[number - 1]:
+            # Spaces part the cells, and also the words of a name.
+            cells = [
+                " ".join(run) if is_word else next(run) for is_word, run in groupby(cells, _is_word)
+            ]
         ids = [int(float(cell)) for cell in cells[:2] if re.fullmatch(r"\d{1,9}(\.0*)?", cell)]
-        words = [snake_case(cell) for cell in cells[:2] if re.search(r"[^\W\d_]", cell)]
-        if not ids and not (names and words):
+        words = [cell for cell in cells[:2] if _is_word(cell)]
+        if not ids and not (names and words):  # a title or the header
+            name_column = next((c for c, cell in enumerate(row) if bare_name(cell) == "name"), None)
             continue
         if len(ids) != 1 or len(words) != 1:
-            raise AtlasError(
-                f"Line {number} of {path} should begin with an id and a name: {line!r}"
-            )
-        if names.setdefault(ids[0], words[0]) != words[0]:
+            raise AtlasError(f"Line {number} of {path} should begin with an id and a name.")
+        in_column = "" if name_column is None else "".join(row[name_column : name_column + 1])
+        name = snake_case(in_column if _is_word(in_column) and not is_spaced else words[0])
+        if names.setdefault(ids[0], name) != name:
             raise AtlasError(f"Line {number} of {path} gives id {ids[0]} a second name.")
     if not names:
         raise AtlasError(f"{path} has no row with an id and a name.")
     return {label: name for label, name in names.items() if label}
+
+
+def _is_word(cell: str) -> bool:
+    return any(map(str.isalpha, cell))
 
 
 def as_synthseg(labels: Volume) -> Volume:

@@ -34,7 +34,7 @@ _OTHER_ID_COLUMN = re.compile(
     r"(?!site|cent[er]|hospital|scanner|class|label|visit|session|slice|batch|fold|group|diag)"
     r".*(id|code|key|number|name|anon\w*|pseudonym)"
 )
-_PERSON_IN_A_NAME = re.compile(
+PERSON_IN_A_NAME = re.compile(
     r"""(?<![a-z\d])(?:
       (?:patient|pat|pt|subject|subj|sub|participant|person)[-_ ]?(?:id[-_ ]?)?
       (?:[a-f\d]{6,}|[a-z]?\d+)
@@ -113,9 +113,9 @@ def find_people(
     searched += [table.texts(c) for c in (stated if column is not None else person_columns(table))]
     for cells in searched:
         for row, cell in enumerate(cells if cells != table.texts(images) else paths):
-            names[row] += [("id", found) for found in _PERSON_IN_A_NAME.findall(cell.lower())]
+            names[row] += [("id", found) for found in PERSON_IN_A_NAME.findall(cell.lower())]
     if unnamed := [row for row, found in enumerate(names) if not found]:
-        if len(unnamed) == len(names) and (only := _PERSON_IN_A_NAME.search(root)):
+        if len(unnamed) == len(names) and (only := PERSON_IN_A_NAME.search(root)):
             raise ScarError(
                 f"All of {table.path} seems to be one patient, {only[0]}. {_HOW_TO_TELL}"
             )

@@ -24,6 +24,9 @@ MAX_IMAGES = 10**6
 IMAGE_ROLES = (*CONTRAST_ROLES, "stack")
 _CONTAINERS = {"mri", "anat", "images", "image", "imgs", "scans", "nifti", "masks"}
 """Folders that sort a case's files, and do not name a case."""
+_IMAGES_OF_LABELS = {labels: images for images, labels in nnunet.LABEL_FOLDERS.items()}
+_BESIDE_A_PREDICTION = ("uncertainty.nii.gz", "explanation.png")
+"""With these, `labels.nii.gz` is CausalX-Net's own result, and must never pass for the truth."""
 _BESIDE_MRI = ("mri", "surf", "label", "scripts", "tmp")
 """The folders of a FreeSurfer subject that may hold images."""
 
@@ -85,40 +88,51 @@ def _entry(path: Path, folder: Path, describe: Callable[[Path], nnunet.Descripti
     assert match
     stem, place, description = match[1], named.parent, nnunet.Description()
     below = place.relative_to(root).parts if place.is_relative_to(root) else ()
-    images_of = {labels: images for images, labels in nnunet.LABEL_FOLDERS.items()}
 
-    if place.name in nnunet.LABEL_FOLDERS or place.name in images_of:
+    if place.name in nnunet.LABEL_FOLDERS:
         description = describe(place.parent)
-        name = (
-            ScanName("labels", stem) if place.name in images_of else _nnunet_name(stem, description)
-        )
-        place = place.with_name(images_of.get(place.name, place.name))
+        name = _nnunet_name(stem, description)
+    elif place.name in _IMAGES_OF_LABELS:
+        name, place = ScanName("labels", stem), place.with_name(_IMAGES_OF_LABELS[place.name])
     elif bids := parse_bids_name(stem, derived="derivatives" in below):
         # The raw data and each derivative have a folder of their own for the same visit.
-        name = bids
         inner = (n for n, part in enumerate(below) if re.match("sub-|derivatives$|rawdata$", part))
-        place = root.joinpath(*below[: next(inner, len(below))])
+        name, place = bids, root.joinpath(*below[: next(inner, len(below))])
     elif mri := _freesurfer_folder(named, root):
         known = parse_freesurfer_name(stem) if place == mri else None
         is_average = mri.parent.name.startswith(("fsaverage", "cvs_avg35"))
         name, place = known if known and not is_average else ScanName("other", ""), mri.parent
     else:
-        known = parse_freesurfer_name(stem) if match[2].lower() == "mgz" else None
-        name = known or parse_name(stem)
-        if below and (sorted_by := parse_name(place.name)).role and not sorted_by.case:
-            if name.role in (None, sorted_by.role) or sorted_by.role not in CONTRAST_ROLES:
-                # A folder for each role, as in `labels/p1.nii.gz` and `p1/samseg/seg.mgz`.
-                role = (
-                    sorted_by.role if name.role is None and sorted_by.role != "other" else name.role
-                )
-                name, place = replace(name, role=role), place.parent
-        elif place.name.lower() in _CONTAINERS and below:
-            place = place.parent
+        name = _plain_name(named, stem)
+        if below and (in_folder := _in_a_sorting_folder(name, place.name)):
+            name, place = in_folder, place.parent
 
     role = name.role if READABLE.fullmatch(path.name) else None
     home = place.relative_to(root.parent) if place.is_relative_to(root) else Path(place.name)
-    home = home if home.parts else Path("scans")
-    return ImageFile(path, home, name.case or home.name, role, name.rank, description)
+    home = home if home.parts else Path("scans")  # the file system's root has no name
+    rank = (*name.rank, not name.case)  # `p1/p1_seg` comes before `p1/labels`
+    return ImageFile(path, home, name.case or home.name, role, rank, description)
+
+
+def _plain_name(path: Path, stem: str) -> ScanName:
+    if stem == "labels" and any(path.with_name(name).exists() for name in _BESIDE_A_PREDICTION):
+        return ScanName("other", "")
+    return (path.suffix.lower() == ".mgz" and parse_freesurfer_name(stem)) or parse_name(stem)
+
+
+def _in_a_sorting_folder(name: ScanName, folder: str) -> ScanName | None:
+    """The name with its folder's role, if the folder sorts files and does not name a case.
+
+    So it is in `labels/p1.nii` and `p1/samseg/seg.mgz`, but not in `p1/T2/flair.nii`, where T2 is a
+    point in time.
+    """
+    if folder.lower() in _CONTAINERS:
+        return name
+    kind = parse_name(folder)
+    is_a_time = kind.role in CONTRAST_ROLES and name.role not in (None, kind.role)
+    if not kind.role or kind.case or is_a_time:
+        return None
+    return name if name.role or kind.role == "other" else replace(name, role=kind.role)
 
 
 def _nnunet_name(stem: str, description: nnunet.Description) -> ScanName:

@@ -15,6 +15,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from scar_datasets.inputs.people import PERSON_IN_A_NAME
+
 CONTRAST_ROLES = ("t1", "t1ce", "t2", "flair")
 READABLE = re.compile(r"(?i)(.+?)\.(nii|nii\.gz|mgz|mgh|img|img\.gz)")
 UNREADABLE = re.compile(r"(?i)(.+)\.(mha|mhd|nrrd|nhdr|mnc|mif|nii\.zip)")
@@ -65,16 +67,6 @@ _ROLE_LAST = {r: _compiled(rf"(?:(?P<case>.*?)_+)??({w}){_STEPS}") for r, w in _
 _ROLE_FIRST = {r: _compiled(rf"({w}){_STEPS}_(?P<case>[a-z]*_?\d.*)") for r, w in _WORDS.items()}
 _ONLY_STEPS = _compiled(rf"(?P<case>.*?){_STEPS}")
 _VISITS = _compiled(rf"(^|_)({_VISIT})(?=_|$)")
-_PEOPLE = [
-    re.compile(pattern, re.IGNORECASE)
-    for pattern in (
-        r"(brats-[a-z]+(?:-rt)?-\d+)-\d+",  # since 2023: BraTS-GLI-00001-000, then -001
-        r"(brats)\d\d(_[a-z]+)\d*(_[a-z0-9]+)_\d+\b",  # up to 2019: Brats18_TCIA02_370_1
-        r"(brats)\d\d(_2013_\d+)_\d+\b",
-        r"(upenn-gbm-\d+)_\d+",
-        r"(?<![a-z0-9])(sub-[a-z0-9]+)(?=_[a-z]+-|/|$)",
-    )
-]
 
 
 @dataclass(frozen=True)
@@ -164,13 +156,17 @@ def person_of(names: Sequence[str]) -> str:
     >>> person_of(["Ann", "2021-03-04"]), person_of(["p3_visit2"]), person_of(["p3"])
     ('ann', 'p3', 'p3')
     """
-    path = "/".join(names).lower()
-    for pattern in _PEOPLE:
-        if match := pattern.search(path):
-            return "".join(match.groups())
-    for folder in names[:-1]:
-        if _compiled(r"(patient|pat|subject|subj|participant)_?\d+").fullmatch(folder):
-            return folder.lower()
+    if known := PERSON_IN_A_NAME.findall("/".join(names).lower()):
+        return known[-1]
     # FreeSurfer names a visit's longitudinal run VISIT.long.PERSON.
     bare = (_VISITS.sub("", name.rpartition(".long.")[2]).strip("-_. ") for name in names[::-1])
     return next(filter(None, bare), names[-1]).lower()
+
+
+def names_a_visit(name: str) -> bool:
+    """Whether a case's name shows that it is one of a person's visits.
+
+    >>> [names_a_visit(name) for name in ("BraTS-GLI-00001-000", "sub-01_ses-2", "sub-01")]
+    [True, True, False]
+    """
+    return bool(re.match(r"(?i)brats-[a-z]+-\d+-\d", name) or _VISITS.search(name))

@@ -124,6 +124,9 @@ def test_posteriors_give_the_labels_that_a_hard_map_gives(inputs):
     "text",
     [
         "id,name\n17,Left Hippocampus\n",
+        "id name\n17 Left Hippocampus\n",
+        "Index,Code,Name\n17,MUSE_17,Left Hippocampus\n",
+        "0 Unknown 0 0 0 0\n0 Unknown 0 0 0 0\n17\tLeft-Hippocampus  220 216 20 0\n",
         "\ufeffname\tindex\r\nLeft-Hippocampus\t17\r\n",
         "# LUT\n0  Unknown 0 0 0 0\n17  Left-Hippocampus  220 216 20  0\n",
     ],

@@ -41,7 +41,7 @@ def test_spellings_of_a_role(role, spellings):
     "visits",
     [
         "BraTS-GLI-00001-000 BraTS-GLI-00001-101",
-        "Brats18_TCIA02_370_1 BraTS19_TCIA02_370_2",
+        "Brats18_TCIA02_370_1 Brats18_TCIA02_370_2",
         "sub-01/ses-a/sub-01_ses-a sub-01_ses-b sub-01_run-2",
         "p1_visit1 p1_tp2 p1 p1_2021-03-04 p1_followup",
         "Patient-001/week-000 Patient-001/anything",
@@ -139,3 +139,8 @@ def test_linked_folders_are_followed_once(tmp_path):
     (tmp_path / "study/p1").symlink_to(tmp_path / "elsewhere/p1")
     (tmp_path / "study/p2/loop").symlink_to(tmp_path / "study")
     assert [case.name for case in find_scans(tmp_path / "study").cases] == ["p1", "p2"]
+
+
+def test_our_own_prediction_is_not_the_truth(tmp_path):
+    assert sorted_out(tmp_path, "p/t1.nii p/labels.nii.gz")["p"]["labels"] == "labels.nii.gz"
+    assert sorted_out(tmp_path, "p/uncertainty.nii.gz") == {"p": {"t1": "t1.nii"}}

@@ -6,10 +6,10 @@ case can test whether it was trained on, which is the purpose; nothing can be re
 """
 
 import hashlib
-import re
 from collections.abc import Iterable, Sequence
 from typing import TypedDict
 
+from scar_datasets.inputs.scan_names import names_a_visit
 from scar_datasets.outputs.files import sha256
 from scar_loaders.brats import BratsCases
 from scar_loaders.brats_files import CaseFiles
@@ -59,6 +59,6 @@ def _marks(case: CaseFiles, contents: Iterable[str], salt: str) -> set[str]:
 
     marks = {mark(content, 1) for content in contents}
     # A plain name, such as `case1`, is someone else's in the next dataset.
-    if re.search(r"(?i)^brats", case.name) or case.person != case.name.lower():
+    if names_a_visit(case.name):
         marks.add(mark(case.person, NAME_ROUNDS))
     return marks
