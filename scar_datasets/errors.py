@@ -33,6 +33,10 @@ class MissingExtraError(ScarError, ImportError):
     """An optional dependency is not installed."""
 
 
+class ScanWarning(UserWarning):
+    """Something that was left out or corrected in a user's scans."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """Return a sentence that proposes the nearest known name, or nothing if none is near.
 

@@ -19,11 +19,10 @@ from scipy import ndimage
 from tqdm import tqdm
 
 from scar_datasets.effects.tumor.classes import TUMOR_CLASSES
-from scar_datasets.errors import ScarError
+from scar_datasets.errors import ScanWarning, ScarError
 from scar_datasets.inputs.checks import one_of
 from scar_datasets.inputs.images import Volume, nifti_like
 from scar_datasets.inputs.label_maps import read_mask
-from scar_datasets.inputs.scan_folders import ScanWarning
 from scar_datasets.outputs.files import atomic
 from scar_datasets.render.grid import Window
 from scar_datasets.sample import CONTRASTS, LazySample, Sample, Schema

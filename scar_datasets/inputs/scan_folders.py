@@ -21,10 +21,6 @@ from scar_datasets.inputs.scan_names import (
 )
 
 
-class ScanWarning(UserWarning):
-    """Something that was left out or corrected in a user's scans."""
-
-
 @dataclass
 class ScanCase:
     """The files of one visit of one person."""

@@ -8,7 +8,7 @@ from helpers import write_case
 from nibabel.orientations import axcodes2ornt
 
 import scar_datasets as scar
-from scar_datasets.inputs.scan_folders import ScanWarning
+from scar_datasets.errors import ScanWarning
 from scar_loaders import Patches, dataloader
 from scar_loaders.brats import BratsCases
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import LOOPBACK, torchrun, write_case
+from helpers import LOOPBACK, files_of, torchrun, write_case
 
 import scar_datasets as scar
 from scar_loaders.brats import BratsCases
@@ -124,7 +124,7 @@ def test_it_fine_tunes_on_brats_folders_under_torchrun_and_is_not_tested_on_them
     subprocess.run([*torchrun(), *command.split()], check=True, timeout=300, env=LOOPBACK)
     before, after = (CausalXNet.load(path).backbone.head for path in (None, tmp_path / "run"))
     assert 0 < (after.weight - before.weight).abs().max() < 0.02
-    stored = b"".join(path.read_bytes() for path in (tmp_path / "run").iterdir())
+    stored = b"".join(files_of(tmp_path / "run").values())
     assert b"private" not in stored
     assert tmp_path.name.encode() not in stored
 

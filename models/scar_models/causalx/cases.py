@@ -4,8 +4,7 @@ import warnings
 from collections.abc import Mapping
 
 from scar_datasets.cohort import Cohort
-from scar_datasets.errors import ScarError
-from scar_datasets.inputs.scan_folders import ScanWarning
+from scar_datasets.errors import ScanWarning, ScarError
 from scar_datasets.sample import CONTRASTS
 from scar_datasets.simulate.recipe import locate
 from scar_datasets.store.files import STAGING

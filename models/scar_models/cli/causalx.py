@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from scar_datasets.cli import options
+from scar_datasets.errors import ScanWarning
 from scar_datasets.outputs.claims import Outputs
 from scar_models import outputs
 from scar_models.cli import training_options
@@ -26,7 +27,16 @@ _N4 = click.option("--n4", is_flag=True, help="Correct the bias field of real sc
 def causalx() -> None:
     """Segment and explain tumors with CausalX-Net. It is for research only."""
     click.get_current_context().with_resource(warnings.catch_warnings())
-    warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
+    usual = warnings.showwarning
+
+    def show(message: Any, category: type[Warning], *place: Any) -> None:
+        """A warning about the user's scans needs no line of our source."""
+        if category is ScanWarning:
+            click.echo(f"Warning: {message}", err=True)
+        else:
+            usual(message, category, *place)
+
+    warnings.showwarning = show  # type: ignore[assignment]
 
 
 @causalx.command()
