@@ -17,12 +17,12 @@ from pathlib import Path
 
 import numpy as np
 
+from scar_datasets.effects.tumor.classes import EDEMA, ENHANCING, NECROSIS
 from scar_datasets.errors import ScarError
 from scar_datasets.inputs.images import Volume, read_volume
 from scar_datasets.inputs.label_maps import as_labels
 from scar_loaders.brats_files import CaseFiles
 
-NECROSIS, EDEMA, ENHANCING = 1, 2, 3
 Codes = dict[int, int]
 """From a file's labels to ours."""
 
