@@ -132,7 +132,7 @@ def _codes(case: CaseFiles, present: frozenset[int], in_family: set[int]) -> Cod
 
 def _described(labels: Mapping[str, tuple[int, ...]], path: Path) -> Codes:
     """Codes from the names in a `dataset.json`, which may be those of nested regions."""
-    codes = {}
+    codes: Codes = {}
     # The largest region comes first, so that those within it overwrite their own labels.
     for name, ids in sorted(labels.items(), key=lambda item: -len(item[1])):
         fitting = (code for words, code in _MEANINGS.items() if re.search(words, name, re.I))

@@ -89,7 +89,7 @@ def as_synthseg(labels: Volume) -> Volume:
     if not finer or None in merged.values():
         return labels
     table = np.arange(max(voxels.max(), 255) + 1, dtype=np.int32)
-    table[list(merged)] = list(merged.values())
+    table[list(merged)] = np.array(list(merged.values()))
     voxels = table[voxels]
     if (sideless := voxels == _NEAREST_WHITE_MATTER).any():
         box = ndimage.find_objects((voxels != 0).view(np.uint8))[0]

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from scar_datasets.anatomy.regions import SYNTHSEG
+from scar_datasets.anatomy.freesurfer import SYNTHSEG
 from scar_datasets.atlas_build.destination import remove_other_registrations
 from scar_datasets.atlas_build.labels import as_synthseg
 from scar_datasets.atlas_build.register import Registration, register
@@ -19,7 +19,7 @@ from scar_datasets.inputs.images import Volume
 from scar_datasets.inputs.label_maps import read_labels, read_mask
 from scar_datasets.inputs.scan_folders import find_scans, listed
 from scar_datasets.inputs.scans import read_scan
-from scar_datasets.inputs.skull import brain_alone
+from scar_datasets.inputs.skull import brain_alone, sign_of_a_skull
 from scar_datasets.outputs.files import atomic
 from scar_datasets.simulate.parallel import run_all
 
@@ -39,9 +39,10 @@ class SourceScan:
 
     def read_brain(self) -> Volume:
         """The image. A whole head is cut to its brain mask, or else to its labels."""
-        outline = read_mask(self.mask, beside=self.image) if self.mask else None
-        outline = outline or (self.read_labels() if self.labels else None)
-        return brain_alone(read_scan(self.image), self.image, outline)
+        scan, outline = read_scan(self.image), None
+        if (self.mask or self.labels) and sign_of_a_skull(scan):
+            outline = read_mask(self.mask, beside=self.image) if self.mask else self.read_labels()
+        return brain_alone(scan, self.image, outline)
 
     def read_labels(self) -> Volume:
         assert self.labels
@@ -99,10 +100,12 @@ def find_sources(
         if (image := case.file("t1"))
     ]
     notes = found.notes(path for scan in scans for path in (scan.image, scan.labels, scan.mask))
-    if labels and found.orphans:
+    if not labels:
+        scans = [replace(scan, labels=None, mask=scan.mask or scan.labels) for scan in scans]
+    elif found.orphans:
         raise AtlasError(f"These have no T1 image of the same name: {listed(found.orphans)}.")
     unlabelled = [scan.image for scan in scans if not scan.labels]
-    if labels and 0 < len(unlabelled) < len(scans):
+    if 0 < len(unlabelled) < len(scans):
         problem = f"{unlabelled[0]} has no label map, though other scans do."
         raise AtlasError(" ".join([problem, *notes]))
     contents = {scan: scan.content for scan in tqdm(scans, "Reading", unit="scan", delay=3)}

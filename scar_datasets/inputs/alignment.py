@@ -144,6 +144,7 @@ def _turn(fixed: np.ndarray, moving: np.ndarray, shift: np.ndarray, mm: np.ndarr
     size = [fft.next_fast_len(side // 2 + 5, real=True) for side in fixed.shape[1:]]
     distances = []
     for part in product(*((slice(n // 2), slice(n // 2, None)) for n in fixed.shape[1:])):
-        local, _ = _best_shift(*(_spectrum(f[:, *part], size) for f in (fixed, moving)), size)
+        one, other = (_spectrum(field[:, *part], size) for field in (fixed, moving))
+        local, _ = _best_shift(one, other, size)
         distances.append(np.linalg.norm((local + whole_voxels - shift) * mm))
     return float(np.median(distances))
