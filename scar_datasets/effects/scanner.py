@@ -108,8 +108,9 @@ def _acquire(
                 slope, square = bias[2] + bias[4] * x + bias[5] * y, bias[8]
                 for k in range(count):
                     first[k] = level + zs[k] * (slope + zs[k] * square)
+                _exponentials(first, count, second)
                 for k in range(count):
-                    line[k] *= np.exp(first[k])
+                    line[k] *= second[k]
             if noise:
                 seed = u64((indices[0][i] * 4096 + indices[1][j]) * 4096) + salt
                 _draw_normals(seed, indices[2][low:high], normals, places, first, second)
@@ -137,6 +138,26 @@ def _bend(
         below[k], above[k] = curve[places[k]], curve[u64(places[k]) + u64(1)]
     for k in range(count):
         line[k] = below[k] + (above[k] - below[k]) * line[k]
+
+
+@inline
+def _exponentials(values: np.ndarray, count: int, out: np.ndarray) -> None:
+    """The same float32 numbers as `exp` gives, mostly without its call, which cannot be vectorised.
+
+    A Taylor series of `x / 16` is squared four times, in double precision. Where that is out of
+    its range, or too near the middle of two float32 numbers to round surely, `exp` decides.
+    """
+    for k in range(count):
+        x = np.float64(values[k]) * (1 / 16)
+        y = 1 / 24 + x * (1 / 120 + x * (1 / 720 + x * (1 / 5040)))
+        y = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * y)))
+        for _ in range(4):
+            y *= y
+        is_sure = (f32(y * (1 - 4e-10)) == f32(y * (1 + 4e-10))) & (abs(values[k]) < f32(2))
+        out[k] = f32(y) if is_sure else f32(0)
+    for k in range(count):
+        if not out[k]:
+            out[k] = np.exp(values[k])
 
 
 @inline

@@ -20,8 +20,11 @@ i32: Any = np.int32
 u32: Any = np.uint32
 u64: Any = np.uint64
 """Indexing with an unsigned number spares numba the test for a negative index."""
-CHUNK = 512
-"""Kernels take this many points through each of their loops, so that scratch stays in the cache."""
+CHUNK = 416
+"""Kernels take this many points through each of their loops, so that scratch stays in the cache.
+
+With a power of two, the rows of scratch would compete for the same cache lines.
+"""
 
 
 def kernel(function: _Function) -> _Function:
@@ -53,6 +56,20 @@ def determinant(
 ) -> float:
     """Of the 3 x 3 matrix with these entries, row by row."""
     return a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)
+
+
+def _load_pair(_typing: Any, array: Any, index: Any) -> Any:
+    """Two neighbouring bytes of a flat array as one number, with the first as its low byte."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        pair = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(16).as_pointer())
+        return builder.load(pair, align=1)
+
+    return types.uint16(array, types.uint64), generate
+
+
+load_pair: Callable[[np.ndarray, int], int] = intrinsic(_load_pair)
 
 
 def _blend_corners(_typing: Any, field: Any, first: Any, s: Any, t: Any, u: Any) -> Any:

@@ -3,7 +3,18 @@
 import numpy as np
 
 from scar_datasets.anatomy.label_map import LabelMap
-from scar_datasets.render.jit import CHUNK, clamp, f32, i32, inline, kernel, last_cell, u32, u64
+from scar_datasets.render.jit import (
+    CHUNK,
+    clamp,
+    f32,
+    i32,
+    inline,
+    kernel,
+    last_cell,
+    load_pair,
+    u32,
+    u64,
+)
 
 RAMP_MM = 0.15
 """The width of a soft boundary. A narrow one keeps soft counts near the delivered label counts."""
@@ -32,7 +43,10 @@ def nearest_labels(labels: LabelMap, points: np.ndarray) -> np.ndarray:
 
 @inline
 def _address(i: int, j: int, k: int, ny: int, nz: int) -> tuple[int, int]:
-    return ((i >> 1) * ny + (j >> 1)) * nz + (k >> 1), (i & 1) * 4 + (j & 1) * 2 + (k & 1)
+    """A 0.5 mm voxel's cell and its place in that. The casts keep vector lanes at 32 bits."""
+    a, b, c = u32(i), u32(j), u32(k)
+    cell = (u32(a >> u32(1)) * u32(ny) + u32(b >> u32(1))) * u32(nz) + u32(c >> u32(1))
+    return u32(cell), u32((a & u32(1)) * u32(4) + (b & u32(1)) * u32(2) + (c & u32(1)))
 
 
 @kernel
@@ -84,34 +98,33 @@ def _ramp(fraction: float) -> float:
 
 @kernel
 def interpolate(image: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Trilinear interpolation of a uint8 image at 1 mm, with 255 as 1."""
+    """Trilinear interpolation of a uint8 image at 1 mm, with 255 as 1.
+
+    Only the middle loop cannot be vectorised. It packs the corners of a cell's near and far x
+    faces into the bytes of two numbers.
+    """
     nx, ny, nz = image.shape
     tx, ty, tz = last_cell(nx), last_cell(ny), last_cell(nz)
-    flat, out = image.ravel(), np.empty(points.shape[1], f32)
-    where, low, high = np.empty(CHUNK, u32), np.empty(CHUNK, u32), np.empty(CHUNK, u32)
+    flat, out, where = image.ravel(), np.empty(points.shape[1], f32), np.empty(CHUNK, u32)
+    next_y, next_x, next_both = flat[nz:], flat[ny * nz :], flat[ny * nz + nz :]
+    near, far = np.empty(CHUNK, u32), np.empty(CHUNK, u32)
     s, t, u = np.empty(CHUNK, f32), np.empty(CHUNK, f32), np.empty(CHUNK, f32)
     for start in range(0, len(out), CHUNK):
         xs, ys, zs = points[0, start:], points[1, start:], points[2, start:]
         part = out[start : start + CHUNK]
-        for n in range(len(part)):
+        for n in range(u64(len(part))):
             x, y, z = clamp(xs[n], tx), clamp(ys[n], ty), clamp(zs[n], tz)
             i, j, k = i32(x), i32(y), i32(z)
             s[n], t[n], u[n] = x - f32(i), y - f32(j), z - f32(k)
             where[n] = (i * ny + j) * nz + k
-        for n in range(len(part)):
-            low[n] = _corners(flat, u64(where[n]), u64(nz))
-            high[n] = _corners(flat, u64(where[n]) + u64(ny * nz), u64(nz))
-        for n in range(len(part)):
-            near, far = _bilinear(low[n], t[n], u[n]), _bilinear(high[n], t[n], u[n])
-            part[n] = (near + (far - near) * s[n]) * f32(1 / 255)
+        for n in range(u64(len(part))):
+            at = u64(where[n])
+            near[n] = u32(load_pair(flat, at)) | u32(load_pair(next_y, at)) << u32(16)
+            far[n] = u32(load_pair(next_x, at)) | u32(load_pair(next_both, at)) << u32(16)
+        for n in range(u64(len(part))):
+            low, high = _bilinear(near[n], t[n], u[n]), _bilinear(far[n], t[n], u[n])
+            part[n] = (low + (high - low) * s[n]) * f32(1 / 255)
     return out
-
-
-@inline
-def _corners(flat: np.ndarray, first: int, row: int) -> int:
-    """A voxel and its next neighbours along z and y, as the bytes of one number."""
-    near = u32(flat[first]) | u32(flat[first + u64(1)]) << 8
-    return near | u32(flat[first + row]) << 16 | u32(flat[first + row + u64(1)]) << 24
 
 
 @inline

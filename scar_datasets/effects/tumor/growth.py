@@ -53,7 +53,10 @@ def arrival_times(brain: Brain, site: Site, extent: float, key: Key) -> Field:
 
 def _extended(time: np.ndarray) -> np.ndarray:
     """Carry the times one voxel into ventricles and background, so a lesion reaches their walls."""
-    nearby = np.minimum(ndimage.minimum_filter(time, 3) + 1.5 * SPACING, NEVER)
+    nearby = np.pad(time, 1, mode="edge")
+    for _ in range(3):  # The least of 27 neighbours; scipy's filter takes five times as long.
+        nearby = np.moveaxis(np.minimum(np.minimum(nearby[:-2], nearby[1:-1]), nearby[2:]), 0, -1)
+    nearby = np.minimum(nearby + 1.5 * SPACING, NEVER)
     return np.where(time < NEVER, time, nearby)
 
 

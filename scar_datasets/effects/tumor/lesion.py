@@ -84,12 +84,12 @@ class Lesion:
         amounts = between((*key, "shape"), list(_LOOK_RANGES.values()))
         self._look = _Look(**dict(zip(_LOOK_RANGES, amounts, strict=True)))
 
-        scores, wanted = self._score_subject(subject, warp), round(1000 * volume)
-        if len(scores.whole) < wanted:
+        points, wanted = self._candidates(subject, warp), round(1000 * volume)
+        if points.shape[1] < wanted:
             raise UnreachableError(f"A tumor.volume of {volume:g} ml does not fit.")
-        self._whole = _threshold(scores.whole, wanted)
-        inside = np.flatnonzero(scores.whole <= self._whole)
-        scores = _Scores(*(part.take(inside, axis=-1) for part in scores))
+        arrivals = self._arrivals(points)
+        self._whole = _threshold(arrivals[0], wanted)
+        _, scores = self._reached(points, arrivals, self._whole)
         self._core = _threshold(scores.core, round(wanted * subject["tumor.core"]))
         decay = self._decay(scores)[scores.core <= self._core]
         self._necrosis = _threshold(decay, round(len(decay) * subject["tumor.necrosis"]))
@@ -101,7 +101,12 @@ class Lesion:
         picked = picked[self._tissue.solid.take(voxels.labels.take(picked))].astype(np.intp)
         if not len(picked):
             return
-        scores = self._score(voxels.baseline_points.take(picked, axis=1))
+        edge = 1.5 * max(voxels.resolution, 1)
+        fading = edge + self._look.fading * self._whole
+        points = voxels.baseline_points.take(picked, axis=1)
+        faded = 1.02 * self._whole + 0.51 * max(fading, 1.5 * edge)
+        near, scores = self._reached(points, self._arrivals(points), faded)
+        picked = picked[near]
         decay = self._decay(scores)
         texture = f32(0.7) * (scores.fine + scores.broad)
         patchiness = np.clip(f32(0.85) + f32(1.3 * self._look.mottle) * texture[1], 0.1, 1.4)
@@ -112,12 +117,11 @@ class Lesion:
         classes = np.where(scores.core <= self._core, core, np.uint8(EDEMA))
         voxels.maps["tumor"][picked] = classes * (scores.whole <= self._whole)
 
-        edge = 1.5 * max(voxels.resolution, 1)
         signals = self._sequences.signals
         mass = self._mottled("rim", texture[0])
         mass += (signals["enhanced"] - signals["rim"])[:, None] * uptake
         mass += (self._mottled("necrosis", texture[2]) - mass) * _below(decay, self._necrosis, edge)
-        edema = _below(scores.whole, 1.02 * self._whole, edge + self._look.fading * self._whole)
+        edema = _below(scores.whole, 1.02 * self._whole, fading)
         deep = _below(scores.whole, 0.8 * self._whole, 0.4 * self._whole + edge)
         edema *= f32(0.65) + f32(0.35) * deep
         edema *= 1 - f32(0.3) * scores.grey
@@ -135,18 +139,18 @@ class Lesion:
         change = np.clip(f32(self._look.mottle) * noise, -0.3, 0.7)
         return own + (grey - own + self._sequences.delivered(_THICKENING)[:, None] * own) * change
 
-    def _score_subject(self, subject: Subject, warp: Warp) -> _Scores:
-        """Score every 1 mm voxel of the subject that the lesion might cover."""
+    def _candidates(self, subject: Subject, warp: Warp) -> np.ndarray:
+        """The `[3, n]` points of the subject's 1 mm voxels that the lesion might cover."""
         reached, corner = self._cells_reached(NEVER / 2), self._times.corner
-        parts = [self._score(np.zeros((3, 0), np.float32))]
+        parts = [np.zeros((3, 0), np.float32)]
         for slab in warp.slabs(subject.grid, (corner, corner + SPACING * np.array(reached.shape))):
             points = slab.points.take(self._pick(slab.points, reached), axis=1)
             resized = points.copy()
             if warp.resizing:
                 warp.resizing.apply(resized)
             solid = self._tissue.solid.take(nearest_labels(self._brain.labels, resized))
-            parts.append(self._score(points.compress(solid, axis=1)))
-        return _Scores(*(np.hstack(arrays) for arrays in zip(*parts, strict=True)))
+            parts.append(points.take(np.flatnonzero(solid), axis=1))
+        return np.hstack(parts)
 
     def _cells_reached(self, time: float) -> np.ndarray:
         """The cells of the arrival times of which some corner is reached by `time`."""
@@ -161,15 +165,23 @@ class Lesion:
     def _pick(self, points: np.ndarray, cells: np.ndarray) -> np.ndarray:
         return select(points / f32(SPACING), self._times.corner / f32(SPACING), cells)
 
-    def _score(self, points: np.ndarray) -> _Scores:
+    def _arrivals(self, points: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The fields of `_Scores` but `wall`, which only points within the lesion need."""
         look, (edema, mass, _) = self._look, self._times.at(points)
         fine, broad = self._fine.at(points), self._broad.at(points)
         grey = 1 - self._tissue.whiteness(interpolate(self._brain.image, points))
         mass = mass * (1 + f32(look.raggedness) * (f32(0.6) * fine[2] + f32(1.6) * broad[0]))
         edema = edema * (1 + f32(look.fingers) * grey + f32(look.raggedness) * fine[0])
-        whole = np.minimum(edema, f32(look.edema_lead) * mass)
-        depth, to_ventricle, _ = self._tissue.distances.at(points)
-        return _Scores(whole, mass, np.minimum(depth, to_ventricle), grey, fine, broad)
+        return np.minimum(edema, f32(look.edema_lead) * mass), mass, grey, fine, broad
+
+    def _reached(
+        self, points: np.ndarray, arrivals: tuple[np.ndarray, ...], time: float
+    ) -> tuple[np.ndarray, _Scores]:
+        """The indices and the scores of the points that the lesion reaches by `time`."""
+        near = np.flatnonzero(arrivals[0] <= time)
+        whole, core, grey, fine, broad = (part.take(near, axis=-1) for part in arrivals)
+        depth, to_ventricle, _ = self._tissue.distances.at(points.take(near, axis=1))
+        return near, _Scores(whole, core, np.minimum(depth, to_ventricle), grey, fine, broad)
 
     def _decay(self, scores: _Scores) -> np.ndarray:
         """Low where tissue dies first: deep in the core, but for strands that survive."""
