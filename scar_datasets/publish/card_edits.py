@@ -38,7 +38,7 @@ def for_folder(card: bytes, manifest: Manifest, repo_id: str) -> bytes:
     return card
 
 
-def configs(manifest: Manifest) -> dict[str, list[dict[str, Any]]]:
+def configs(manifest: Manifest) -> dict[str, Any]:
     """The keys of a card's YAML header that tell stock `datasets` where the splits are."""
     forms = {name: form for name, form in _CONFIG_FORMATS.items() if form in manifest.formats}
     # The digest keeps `datasets` from serving another folder's cached rows.
