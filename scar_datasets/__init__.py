@@ -16,12 +16,15 @@ from scar_datasets.errors import (
 )
 
 if TYPE_CHECKING:
+    from scar_datasets.causal.noise import uniforms
     from scar_datasets.cohort import Cohort
     from scar_datasets.effects.effect import Effect, Output, Reach, Setting
     from scar_datasets.effects.registry import register_effect
     from scar_datasets.publish.generate import generate
     from scar_datasets.publish.hub import pull, push
+    from scar_datasets.render.fields import Field
     from scar_datasets.render.scene import Acquisition
+    from scar_datasets.render.shift import Shift
     from scar_datasets.simulate.recipe import Recipe
     from scar_datasets.streaming.dataset import load_dataset
 
@@ -31,6 +34,7 @@ __all__ = [
     "AtlasError",
     "Cohort",
     "Effect",
+    "Field",
     "Output",
     "OutputError",
     "Reach",
@@ -38,6 +42,7 @@ __all__ = [
     "RecipeError",
     "ScarError",
     "Setting",
+    "Shift",
     "StoreError",
     "UnreachableError",
     "generate",
@@ -45,10 +50,14 @@ __all__ = [
     "pull",
     "push",
     "register_effect",
+    "uniforms",
 ]
 
 _MODULES = {
     "Cohort": "cohort",
+    "Field": "render.fields",
+    "Shift": "render.shift",
+    "uniforms": "causal.noise",
     "Acquisition": "render.scene",
     **dict.fromkeys(["Effect", "Output", "Reach", "Setting"], "effects.effect"),
     "register_effect": "effects.registry",

@@ -64,6 +64,8 @@ class Subject:
     """The variables, and the default of each setting that the recipe leaves out."""
     volume_scale: float = 1
     """The ml of the delivered head for each ml that is counted; see `Effect.volume_scale`."""
+    visit: int | None = None
+    """Which scan of the person this is, if the recipe has visits."""
 
     def __getitem__(self, name: str) -> float:
         if name not in self.values:
@@ -71,8 +73,12 @@ class Subject:
         return self.values[name]
 
     def key(self, *names: str | int) -> Key:
-        """The key of random numbers that are this subject's own, and the same under any `do`."""
+        """The key of random numbers that are this person's own, at any visit and under any `do`."""
         return *self.identity, *names
+
+    def scan_key(self, *names: str | int) -> Key:
+        """The key of random numbers that are new at each visit, as a scanner's noise is."""
+        return self.key(*names) if self.visit is None else self.key("visit", self.visit, *names)
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ class Scanner(Effect):
         return []
 
     def _shade_and_add_noise(self, subject: Subject, image: np.ndarray, grid: Grid) -> None:
-        key, gamma = subject.key("scan.patterns"), subject["scan.gamma"]
+        key, gamma = subject.scan_key("scan.patterns"), subject["scan.gamma"]
         axes = tuple(f32(axis / BIAS_RADIUS_MM) for axis in grid.axes)
         indices = tuple(map(np.array, grid.indices))
         curve = f32(np.linspace(0, CURVE_TOP, CURVE_STEPS + 1) ** gamma if gamma != 1 else [])
