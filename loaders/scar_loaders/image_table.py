@@ -89,14 +89,19 @@ class ImageTable:
         asked = asked or [name for name in schema.variables if "." not in name]
         names = [one_of("variable", name, schema.columns[1:]) for name in asked]
         alone: dict[str, Any] = {"train": False, "rank": 0, "world_size": 1, "collate_fn": list}
-        loader = dataloader(cohort, view=view, pairs=pairs, num_workers=workers, **alone)
+        # Whole volumes are costly to send between processes, so threads render those.
+        alone |= {"num_workers": workers} if view else {"threads": max(workers, 1)}
+        keys = {"image", "variables", "person"} & set(schema.keys)
+        keys |= set() if set(names) <= set(schema.variables) else {"volumes"}
+        loader = dataloader(cohort, view=view, pairs=pairs, keys=sorted(keys), **alone)
         rows: list[list[float]] = []
         people: list[int] = []
 
         def images() -> Iterator[np.ndarray]:
             for (item,) in tqdm(loader, "Generating", unit="subject", disable=not progress):
                 sample = item["counterfactual"] if pairs else item
-                rows.append([(sample["volumes"] | sample["variables"])[name] for name in names])
+                numbers = sample.get("volumes", {}) | sample["variables"]
+                rows.append([numbers[name] for name in names])
                 people.extend([sample["person"]] if "person" in sample else [])
                 yield sample["image"]
 
