@@ -3,16 +3,18 @@
 import json
 import operator
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from propcache import cached_property
 
-from scar_datasets.errors import RecipeError
+from scar_datasets.errors import RecipeError, StoreError
 from scar_datasets.inputs.checks import number, one_of, whole
 from scar_datasets.render.warp import displacement
 from scar_datasets.sample import LazySample, Sample, Samples
+from scar_datasets.simulate.graph import full_node_link
 from scar_datasets.simulate.population import Population
 from scar_datasets.simulate.recipe import MAX_SIZE, Do, Recipe, locate
 from scar_datasets.simulate.screening import screen
@@ -210,6 +212,22 @@ class Cohort:
         import networkx as nx
 
         return nx.node_link_graph(json.loads(self.dag), edges="edges")
+
+    @property
+    def full_graph(self) -> "nx.DiGraph":
+        """Every real dependence: declared edges, spillover, latent causes as nodes, and `image`.
+
+        Each node and edge has a `kind`. A column that is no descendant of an intervention's
+        variables does not move.
+        """
+        import networkx as nx
+
+        dag = json.loads(self.dag)
+        if "full_graph" not in dag:  # Format 1 stored none, and left small spillover out.
+            with suppress(StoreError):
+                dag = json.loads(self.simulation.schema.dag)
+        full = dag.get("full_graph") or full_node_link(dag, self.schema.regions)
+        return nx.node_link_graph(full, edges="edges")
 
     def _subject(self, index: int) -> int:
         if not -len(self) <= operator.index(index) < len(self):

@@ -1,9 +1,11 @@
 """The true graph of a recipe, in networkx's node-link form. It follows from its effects."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from scar_datasets.simulate.recipe import Recipe
 
+IMAGE = "image"
 SPILLOVER_ML_PER_ML = 0.005
 SPILLOVER_RELATIVE = 0.005
 """A neighbour is listed if it takes up 0.5% of a change, or moves by 0.1% for a change of 20%."""
@@ -31,7 +33,7 @@ def node_link(recipe: Recipe) -> dict[str, Any]:
             if abs(absolute) > SPILLOVER_ML_PER_ML or abs(relative) > SPILLOVER_RELATIVE
         ],
     }
-    return {
+    dag = {
         "directed": True,
         "multigraph": False,
         "graph": {"name": recipe.name, "do": recipe.interventions, **truths},
@@ -47,3 +49,32 @@ def node_link(recipe: Recipe) -> dict[str, Any]:
         "edges": [{"source": p, "target": name} for name in parents for p in parents[name]],
         **truths,
     }
+    return dag | {"full_graph": full_node_link(dag, atlas.brain.regions)}
+
+
+def full_node_link(dag: Mapping[str, Any], regions: Iterable[str]) -> dict[str, Any]:
+    """Every real dependence as an edge, each with its `kind`.
+
+    The nodes are the variables, all regions, the latent causes, and `image`.
+    """
+    nodes = {node["id"]: node for node in dag["nodes"]}
+    added = dict.fromkeys(regions, "region") | {cause["id"]: "latent" for cause in dag["latent"]}
+    for name, kind in added.items():
+        nodes.setdefault(
+            name, {"id": name, "kind": kind, "equation": "", "hidden": kind == "latent"}
+        )
+    visible = [name for name, node in nodes.items() if node["kind"] != "variable"]
+    image = IMAGE if IMAGE not in nodes else f"{IMAGE}.voxels"  # A variable may have the name.
+    nodes[image] = {"id": image, "kind": "image", "equation": "", "hidden": False}
+    edges = [
+        *(edge | {"kind": "declared"} for edge in dag["edges"]),
+        *(edge | {"kind": "spillover"} for edge in dag["spillover"]),
+        *(
+            {"source": cause["id"], "target": child, "kind": "latent"}
+            for cause in dag["latent"]
+            for child in cause["children"]
+        ),
+        *({"source": name, "target": image, "kind": "image"} for name in visible),
+    ]
+    form = {"directed": True, "multigraph": False, "graph": {"name": dag["graph"]["name"]}}
+    return form | {"nodes": list(nodes.values()), "edges": edges}

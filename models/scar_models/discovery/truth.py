@@ -10,6 +10,7 @@ import numpy as np
 from scar_datasets.causal.paths import edges_among
 from scar_datasets.errors import ScarError
 from scar_datasets.inputs.checks import one_of
+from scar_datasets.simulate.graph import full_node_link
 from scar_models.discovery.fit import allowed_edges
 
 Edge = tuple[str, str]
@@ -27,8 +28,8 @@ class Truth:
         self._graph.add_nodes_from(regions)
         if unknown := [name for name in self.columns if name not in self._graph]:
             raise ScarError(f"The column {unknown[0]!r} is no variable or region of this dataset.")
-        self._spillover = [(edge["source"], edge["target"]) for edge in content["spillover"]]
-        self._confounded = {name for cause in content["latent"] for name in cause["children"]}
+        full = content.get("full_graph") or full_node_link(content, regions)
+        self._full = nx.node_link_graph(full, edges="edges")
         self.edges = edges_among(self._graph, self.columns)
 
     def prior(self, name: str = "auto") -> list[Edge]:
@@ -50,13 +51,17 @@ class Truth:
     def excused(self, forbidden: Iterable[Edge]) -> list[Edge]:
         """The undeclared edges that stand for something real.
 
-        They are spillover, carried up to the source's ancestors where the direct edge cannot be
-        reported, and both directions between regions that have anatomy as a common cause.
+        They come from the full graph: spillover, carried up to the source's ancestors where the
+        direct edge cannot be reported, and both directions between the children of a latent cause.
         """
-        forbidden, declared = set(forbidden), set(self.edges)
-        real = list(permutations(self._confounded & set(self.columns), 2))
-        for source, target in self._spillover:
-            direct = source in self.columns and (source, target) not in forbidden
-            real += product([source] if direct else nx.ancestors(self._graph, source), [target])
+        forbidden, declared, full = set(forbidden), set(self.edges), self._full
+        real: list[Edge] = []
+        for cause, kind in full.nodes(data="kind"):
+            if kind == "latent":
+                real += permutations([name for name in self.columns if name in full.succ[cause]], 2)
+        for source, target, kind in full.edges(data="kind"):
+            if kind == "spillover":
+                direct = source in self.columns and (source, target) not in forbidden
+                real += product([source] if direct else nx.ancestors(full, source), [target])
         candidates = set(permutations(self.columns, 2)) - declared - {e[::-1] for e in declared}
-        return [edge for edge in real if edge in candidates]
+        return [edge for edge in dict.fromkeys(real) if edge in candidates]
