@@ -17,6 +17,8 @@ from scar_datasets.inputs.images import Volume
 
 MAX_SHIFT_MM = 2.2
 """Low enough to catch a shift of 3 mm. Published, registered cases measure up to 1.5 mm."""
+MAX_OUTVOTED_MM = 1.8
+"""The limit against the median of several contrasts, which is surer than any one of them."""
 MIN_CORRELATION = 0.08
 """Registered contrasts reach 0.15 to 0.7; a mirrored brain or another person's, about 0.04."""
 MAX_MISSING = 0.02
@@ -66,8 +68,11 @@ def find_shifts(scans: Mapping[str, Volume], what: object) -> dict[str, np.ndarr
         if (turned := _turn(edges[anchor], edges[name], shift, mm)) > MAX_SHIFT_MM:
             problem = f"it is turned or stretched against {anchor}, by {turned:.0f} mm or more"
             raise _misaligned(what, name, problem)
-        if name not in steady:
-            shifts[name] = shift * steps
+        # Each of the others is a little off too, so their median is the better guide.
+        typical = np.median([fits[other, name][0] for other in steady - {name}], axis=0)
+        is_outvoted = len(steady) > 2 and np.linalg.norm(typical * mm) > MAX_OUTVOTED_MM
+        if name not in steady or is_outvoted:
+            shifts[name] = typical * steps
     return shifts
 
 
