@@ -97,9 +97,9 @@ def test_own_labels_in_any_parcellation_resume_the_registrations(
     scar.generate("recipe.yaml", "data", "train", size=2)
     Path("mine.npz").unlink()
     cohort = scar.Cohort("./data")
-    assert cohort.schema.regions == {"hollow": 1, "inner_part": 2, "shell": 3}
+    assert cohort.schema.regions == {"hollow": 7, "inner_part": 1002, "shell": 1003}
     grown, plain = cohort[1], cohort.counterfactual(1, {"hollow": "baseline"})
-    factor = (grown["labels"] == 1).sum() / (plain["labels"] == 1).sum()
+    factor = (grown["labels"] == 7).sum() / (plain["labels"] == 7).sum()
     assert factor == pytest.approx(1.3, rel=0.01)
 
 
