@@ -39,11 +39,14 @@ def preview(source: str, output: Path, do: dict[str, str] | None, **settings: An
 @click.argument("source")
 @options.claimed_output("The CSV file to write, or - for standard output.", Outputs("table"))
 @options.cohort_options("split", "size", "seed", "spread", "do")
+@click.option("--columns", callback=options.comma_list, help="Only these; it can be far quicker.")
 @options.workers
-def table(source: str, output: Path, workers: int | None, **settings: Any) -> None:
+def table(
+    source: str, output: Path, columns: list[str] | None, workers: int | None, **settings: Any
+) -> None:
     """Write each subject's id, variables and region volumes (ml). No image is rendered."""
     cohort = scar.Cohort(source, **settings)
-    rows = partial(cohort.table, workers=workers, progress=True)
+    rows = partial(cohort.table, columns=columns, workers=workers, progress=True)
     if str(output) == "-":
         click.echo(rows().to_csv(index=False), nl=False)
         return
