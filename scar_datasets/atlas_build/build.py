@@ -10,7 +10,6 @@ from tqdm import tqdm
 
 from scar_datasets.anatomy.atlas import Atlas, load_atlas
 from scar_datasets.anatomy.brain import Brain
-from scar_datasets.anatomy.freesurfer import describe_region
 from scar_datasets.anatomy.label_map import LabelMap
 from scar_datasets.anatomy.regions import Regions
 from scar_datasets.anatomy.variation import Variation
@@ -71,7 +70,7 @@ def build_atlas(
         raise AtlasError(" ".join([problem, *warnings]))
     files = (path for scan in found for path in (scan.image, scan.labels, scan.mask))
     with claim_atlas(output, [template, labels, names, *files], [modes, credits], force):
-        report = _build(base, template, found, output, labels, table, modes, credits, workers)
+        report = _build(base, template, found, output, labels, names, modes, credits, workers)
     return replace(report, warnings=[*warnings, *report.warnings])
 
 
@@ -81,17 +80,19 @@ def _build(
     found: list[SourceScan],
     output: Path,
     labels: Path | None,
-    table: Mapping[int, str] | None,
+    names: Path | None,
     modes: int,
     credits: str,
     workers: int | None,
 ) -> Report:
+    table = labelling.read_names(names) if names else None
     if labels:
         label_map = read_volume(labels, channels=True, beside=template)
         regions, evidence = labelling.evidence_from_map(label_map, labels, table, base)
     else:
         volumes = {scan: scan.content.region_ml for scan in found}
         regions = labelling.name_regions(set().union(*volumes.values()), table)
+    described = Regions(labelling.describe_regions(regions, names))
 
     registrations = register_scans(base, found, output.with_suffix(".work"), workers)
     fits = dict(zip(found, registrations, strict=True))
@@ -104,7 +105,6 @@ def _build(
     if not labels:
         evidence = labelling.evidence_from_votes(_votes(good, base), regions, base)
 
-    described = Regions(describe_region(name, id_) for id_, name in regions.items())
     evidence = {described[regions[id_]] if id_ else 0: value for id_, value in evidence.items()}
     atlas = _frame(base, evidence, described, credits)
     if not labels:
@@ -206,9 +206,8 @@ def _fit_grid(atlas: Atlas) -> Atlas:
     """Centre the brains, and give the grid sides that are multiples of 32 and reach 3.5 SD."""
     grid, ends = Grid.covering(atlas.variation.field_of_view, 2), []
     for scores in np.random.default_rng(0).normal(size=(100, atlas.variation.modes)):
-        labels = Scene(Warp(atlas.brain, Anatomy.from_scores(atlas.variation, scores))).render(
-            grid
-        )["labels"][0]
+        warp = Warp(atlas.brain, Anatomy.from_scores(atlas.variation, scores))
+        labels = Scene(warp).render(grid)["labels"][0]
         box = ndimage.find_objects(np.sign(labels))[0]
         ends.append(
             [at[[part.start, part.stop - 1]] for at, part in zip(grid.axes, box, strict=True)]

@@ -2,21 +2,24 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
 
-from scar_datasets.anatomy.freesurfer import SYNTHSEG
-from scar_datasets.anatomy.regions import snake_case
+from scar_datasets.anatomy.freesurfer import SYNTHSEG, describe_region
+from scar_datasets.anatomy.regions import MAX_ID, MAX_REGIONS, SIDES, TISSUES, Region, snake_case
 from scar_datasets.errors import AtlasError
+from scar_datasets.inputs.checks import one_of
 from scar_datasets.inputs.images import Volume
 from scar_datasets.inputs.label_maps import as_labels
-from scar_datasets.inputs.tables import bare_name, read_text, split_rows
+from scar_datasets.inputs.tables import bare_name, read_table, read_text, split_rows
 from scar_datasets.render.jit import f32
 
-MAX_REGIONS = 255
 MAX_TABLE_BYTES = 2**20
 
 _NEAREST_WHITE_MATTER = -1
@@ -71,7 +74,32 @@ def read_names(path: Path) -> dict[int, str]:
             raise AtlasError(f"Line {number} of {path} gives id {ids[0]} a second name.")
     if not names:
         raise AtlasError(f"{path} has no row with an id and a name.")
+    if max(names) > MAX_ID:
+        raise AtlasError(f"{path} has the id {max(names)}; the limit is {MAX_ID}.")
     return {label: name for label, name in names.items() if label}
+
+
+def describe_regions(regions: Mapping[int, str], path: Path | None) -> list[Region]:
+    """The rows of an atlas's table. The file's columns `tissue` and `side` overrule ours."""
+    rows = {id_: describe_region(name, id_) for id_, name in regions.items()}
+    if path is None or not re.search(
+        r"(?i)[,;\t|]\W*(tissue|side)\b", read_text(path, MAX_TABLE_BYTES)
+    ):
+        return list(rows.values())
+    table = read_table(path)
+    ids = [[int(cell) for cell in row[:2] if cell.isdecimal()] for row in table.rows]
+    for column, heading in enumerate(map(bare_name, table.header)):
+        if choices := {"tissue": TISSUES, "side": SIDES}.get(heading):
+            read = partial(_choice, heading, choices)
+            for found, value in zip(ids, table.convert(column, read), strict=True):
+                if value and found and found[0] in rows:
+                    change: dict[str, Any] = {heading: value}
+                    rows[found[0]] = replace(rows[found[0]], **change)
+    return list(rows.values())
+
+
+def _choice(kind: str, choices: Iterable[str], cell: str) -> str:
+    return cell and one_of(kind, snake_case(cell).replace("gray", "grey"), choices)
 
 
 def _is_word(cell: str) -> bool:
