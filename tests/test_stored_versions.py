@@ -2,10 +2,12 @@
 
 import json
 import runpy
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 import torch
+from helpers import assert_same
 
 import scar_datasets as scar
 from scar_datasets.effects.registry import BUILT_IN
@@ -44,6 +46,23 @@ def test_a_version_1_dataset_opens_whole(cli, expected):
     )
     assert cohort.table().to_dict("list") == expected["table"]
     assert list(cohort.graph.edges) == [("A", "left_lateral_ventricle")]
+
+
+def test_a_version_1_dataset_renders_its_own_subjects_again():
+    cohort = scar.Cohort(V1 / "dataset")
+    same = cohort.counterfactual(1, {"A": cohort[1]["variables"]["A"]})
+    assert_same(same | {"dag": ""}, cohort[1] | {"dag": ""})
+    assert cohort.full_graph.has_edge("left_lateral_ventricle", "left_cerebral_white_matter")
+
+
+@pytest.mark.parametrize("effect", BUILT_IN, ids=lambda effect: effect.name)
+def test_counterfactuals_are_refused_only_if_an_effect_in_use_has_changed(effect, monkeypatch):
+    monkeypatch.setattr(effect, "version", 99)
+    cohort = scar.Cohort(V1 / "dataset")
+    assert cohort[0]["image"].any()
+    is_used = effect.name in ("anatomy", "volume")
+    with pytest.raises(scar.StoreError, match=effect.name) if is_used else nullcontext():
+        assert cohort.counterfactual(0, {"A": 1})["image"].any()
 
 
 def test_a_version_1_atlas_opens():
