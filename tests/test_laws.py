@@ -5,8 +5,7 @@ from contextlib import suppress
 import networkx as nx
 import pytest
 from helpers import assert_same
-from hypothesis import assume, example, given, settings
-from hypothesis import strategies as st
+from hypothesis import assume, example, given, settings, strategies as st
 
 import scar_datasets as scar
 from scar_datasets.effects.registry import BUILT_IN

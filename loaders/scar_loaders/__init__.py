@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from scar_datasets.errors import require_extra
+from scar_datasets import require_extra
 from scar_loaders.views import DEMENTIA_SLICES, Patches, Slices, Volumes
 
 if TYPE_CHECKING:

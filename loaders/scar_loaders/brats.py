@@ -18,14 +18,11 @@ from nibabel.affines import from_matvec
 from scipy import ndimage
 from tqdm import tqdm
 
-from scar_datasets.effects.tumor.classes import TUMOR_CLASSES
-from scar_datasets.errors import ScanWarning, ScarError
-from scar_datasets.inputs.checks import one_of
-from scar_datasets.inputs.images import Volume, nifti_like
-from scar_datasets.inputs.label_maps import read_mask
-from scar_datasets.outputs.files import atomic
-from scar_datasets.render.grid import Window
-from scar_datasets.sample import CONTRASTS, LazySample, Sample, Schema
+from scar_datasets import CONTRASTS, LazySample, Sample, ScanWarning, ScarError, Schema
+from scar_datasets.effects import TUMOR_CLASSES
+from scar_datasets.inputs import Volume, nifti_like, one_of, read_mask
+from scar_datasets.outputs import atomic
+from scar_datasets.render import Window
 from scar_loaders.brats_contrasts import read_contrasts
 from scar_loaders.brats_files import CaseFiles, find_cases
 from scar_loaders.brats_labels import Codes, find_codes, read_tumor_labels, summarise

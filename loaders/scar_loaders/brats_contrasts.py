@@ -5,13 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scar_datasets.errors import ScarError
-from scar_datasets.inputs import alignment
-from scar_datasets.inputs.images import Volume, read_volume
-from scar_datasets.inputs.label_maps import read_mask
-from scar_datasets.inputs.scan_names import CONTRAST_ROLES
-from scar_datasets.inputs.scans import read_scan, with_zero_background
-from scar_datasets.inputs.skull import brain_alone
+from scar_datasets import ScarError
+from scar_datasets.inputs import (
+    CONTRAST_ROLES,
+    Volume,
+    alignment,
+    brain_alone,
+    read_mask,
+    read_scan,
+    read_volume,
+    with_zero_background,
+)
 from scar_loaders.brats_files import CaseFiles
 
 

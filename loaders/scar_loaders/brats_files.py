@@ -5,11 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
-from scar_datasets.errors import ScarError
-from scar_datasets.inputs import nnunet
-from scar_datasets.inputs.images import read_volume
-from scar_datasets.inputs.scan_folders import ScanCase, find_scans, listed
-from scar_datasets.inputs.scan_names import CONTRAST_ROLES, READABLE, person_of
+from scar_datasets import ScarError
+from scar_datasets.inputs import (
+    CONTRAST_ROLES,
+    READABLE,
+    ScanCase,
+    find_scans,
+    listed,
+    nnunet,
+    person_of,
+    read_volume,
+)
 
 MAX_MAP_VALUES = 16
 """An image with no more different values than this is a mask or a label map, and no contrast."""

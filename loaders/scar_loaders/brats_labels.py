@@ -17,10 +17,9 @@ from pathlib import Path
 
 import numpy as np
 
-from scar_datasets.effects.tumor.classes import EDEMA, ENHANCING, NECROSIS
-from scar_datasets.errors import ScarError
-from scar_datasets.inputs.images import Volume, read_volume
-from scar_datasets.inputs.label_maps import as_labels
+from scar_datasets import ScarError
+from scar_datasets.effects import EDEMA, ENHANCING, NECROSIS
+from scar_datasets.inputs import Volume, as_labels, read_volume
 from scar_loaders.brats_files import CaseFiles
 
 Codes = dict[int, int]

@@ -12,11 +12,18 @@ from PIL import Image
 from torch.nn import functional
 from tqdm import tqdm
 
-from scar_datasets.errors import ScarError
-from scar_datasets.inputs.checks import one_of
-from scar_datasets.inputs.people import Person, find_people, person_columns
-from scar_datasets.inputs.scans import read_scan
-from scar_datasets.inputs.tables import Table, is_missing, is_numeric, read_table
+from scar_datasets import ScarError
+from scar_datasets.inputs import (
+    Person,
+    Table,
+    find_people,
+    is_missing,
+    is_numeric,
+    one_of,
+    person_columns,
+    read_scan,
+    read_table,
+)
 from scar_loaders.image_table import Column, ImageTable, on_disk, plain_word
 from scar_loaders.pictures import read_picture
 

@@ -11,10 +11,9 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from scar_datasets.causal.paths import edges_among
-from scar_datasets.cohort import Cohort
-from scar_datasets.errors import ScarError
-from scar_datasets.inputs.checks import index_of, one_of
+from scar_datasets import Cohort, ScarError
+from scar_datasets.causal import edges_among
+from scar_datasets.inputs import index_of, one_of
 from scar_loaders.loader import dataloader, process_group
 from scar_loaders.schedule import Schedule
 from scar_loaders.views import View

@@ -9,9 +9,8 @@ import cloudpickle
 import numpy as np
 from torch.utils.data import Dataset
 
-from scar_datasets.cohort import Do
-from scar_datasets.sample import Sample
-from scar_datasets.streaming.threads import map_ahead
+from scar_datasets import Do, Sample
+from scar_datasets.streaming import map_ahead
 from scar_loaders.samplers import Filler, Progress
 from scar_loaders.schedule import Item
 from scar_loaders.seeding import SeededTransform, fresh_seed

@@ -5,14 +5,10 @@ from dataclasses import dataclass
 from itertools import chain, islice, tee
 from typing import Any
 
-from scar_datasets.cohort import Cohort, Do
-from scar_datasets.errors import ScarError
-from scar_datasets.inputs.checks import whole
-from scar_datasets.sample import Sample
-from scar_datasets.simulate.recipe import MAX_SIZE
-from scar_datasets.streaming.processes import process_group
-from scar_datasets.streaming.subjects import check_keys
-from scar_datasets.streaming.threads import MAX_THREADS, map_ahead
+from scar_datasets import Cohort, Do, Sample, ScarError
+from scar_datasets.inputs import whole
+from scar_datasets.simulate import MAX_SIZE
+from scar_datasets.streaming import MAX_THREADS, check_keys, map_ahead, process_group
 from scar_loaders.collate import Collate
 from scar_loaders.items import Items, Pairs
 from scar_loaders.samplers import AllBatches, Progress

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from monai import data
 
-from scar_datasets.sample import Sample
+from scar_datasets import Sample
 from scar_loaders.seeding import SeededTransform
 from scar_loaders.sources import AnySource, as_cohort
 

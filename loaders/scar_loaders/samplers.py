@@ -12,9 +12,9 @@ from typing import Any
 
 from torch.utils.data import DistributedSampler
 
-from scar_datasets.errors import ScarError
-from scar_datasets.inputs.checks import whole
-from scar_datasets.streaming.processes import MAX_RANKS, process_group
+from scar_datasets import ScarError
+from scar_datasets.inputs import whole
+from scar_datasets.streaming import MAX_RANKS, process_group
 from scar_loaders.schedule import Item, Schedule
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
 
-from scar_datasets.streaming.order import Order
+from scar_datasets.streaming import Order
 
 Item = tuple[int, int]
 """An epoch and a subject's id."""

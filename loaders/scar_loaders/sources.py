@@ -5,9 +5,7 @@ from typing import Any, Protocol
 
 from torch.utils.data import Subset
 
-from scar_datasets.cohort import Cohort, Source
-from scar_datasets.errors import ScarError
-from scar_datasets.sample import LazySample, Sample, Schema
+from scar_datasets import Cohort, LazySample, Sample, ScarError, Schema, Source
 
 
 class Subjects(Protocol):

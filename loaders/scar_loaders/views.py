@@ -9,12 +9,11 @@ from typing import Protocol
 
 import numpy as np
 
-from scar_datasets.anatomy.regions import Regions
-from scar_datasets.effects.tumor.classes import TUMOR_CLASSES, TUMOR_CORE
-from scar_datasets.errors import ScarError, suggest
-from scar_datasets.inputs.checks import index_of, number, whole
-from scar_datasets.render.grid import Window
-from scar_datasets.sample import WHOLE, LazySample, Sample, Schema
+from scar_datasets import WHOLE, LazySample, Sample, ScarError, Schema, suggest
+from scar_datasets.anatomy import Regions
+from scar_datasets.effects import TUMOR_CLASSES, TUMOR_CORE
+from scar_datasets.inputs import index_of, number, whole
+from scar_datasets.render import Window
 
 Keys = Sequence[str] | None
 _TUMOR_PARTS = {"tumor": tuple(TUMOR_CLASSES.values()), "core": TUMOR_CORE} | {

@@ -10,9 +10,9 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
 
-from scar_datasets.errors import ScarError
-from scar_datasets.inputs.checks import check_format_version
-from scar_datasets.outputs.files import write
+from scar_datasets import ScarError
+from scar_datasets.inputs import check_format_version
+from scar_datasets.outputs import write
 from scar_models.outputs import MODEL_FILE
 
 FORMAT_VERSION = 1

@@ -4,10 +4,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from scar_datasets.anatomy.regions import Regions
-from scar_datasets.cohort import Cohort
-from scar_datasets.inputs.tables import bare_name, subject_ids
-from scar_datasets.inputs.volumes import read_volume_table, volumes_in_ml
+from scar_datasets import Cohort
+from scar_datasets.anatomy import Regions
+from scar_datasets.inputs import bare_name, read_volume_table, subject_ids, volumes_in_ml
 
 _SUBJECT = {"id", "subject", "subjectid", "participantid", "file", "filename"}
 

@@ -11,10 +11,8 @@ from typing import Any
 
 import joblib
 
-from scar_datasets import __version__
-from scar_datasets.errors import OutputError
-from scar_datasets.outputs.claims import STEPS, Claim
-from scar_datasets.outputs.files import exclusive, remove_empty_folders, watcher, write
+from scar_datasets import OutputError, __version__
+from scar_datasets.outputs import STEPS, Claim, exclusive, remove_empty_folders, watcher, write
 
 STEP_FORMAT = 2
 

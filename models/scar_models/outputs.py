@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from scar_datasets.errors import ScarError
-from scar_datasets.outputs.claims import Outputs
+from scar_datasets import ScarError
+from scar_datasets.outputs import Outputs
 
 MODEL_FILE = "model.safetensors"
 STATE_FILE = "state.safetensors"

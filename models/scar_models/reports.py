@@ -8,9 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from scar_datasets.outputs import markdown
-from scar_datasets.outputs.claims import Outputs
-from scar_datasets.outputs.files import atomic, write
+from scar_datasets.outputs import Outputs, atomic, markdown, write
 from scar_models.outputs import report_files
 
 

@@ -15,9 +15,9 @@ from accelerate.utils import send_to_device
 from torch import nn
 from tqdm import tqdm
 
-from scar_datasets.errors import ScarError
-from scar_datasets.outputs.files import append, write
-from scar_datasets.publish.staging import check_same
+from scar_datasets import ScarError
+from scar_datasets.outputs import append, write
+from scar_datasets.publish import check_same
 from scar_models import checkpoints
 from scar_models.outputs import LOG_FILE, STATE_FILE, TRAINING
 

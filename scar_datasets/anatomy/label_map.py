@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scar_datasets.render.boxes import Shape, cut_box
+from scar_datasets.inputs.boxes import Shape, cut_box
 
 
 class LabelMap(NamedTuple):

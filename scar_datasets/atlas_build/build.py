@@ -13,8 +13,7 @@ from scar_datasets.anatomy.brain import Brain
 from scar_datasets.anatomy.label_map import LabelMap
 from scar_datasets.anatomy.regions import Regions
 from scar_datasets.anatomy.variation import Variation
-from scar_datasets.atlas_build import labels as labelling
-from scar_datasets.atlas_build import variation
+from scar_datasets.atlas_build import labels as labelling, variation
 from scar_datasets.atlas_build.destination import claim_atlas
 from scar_datasets.atlas_build.register import Registration, labels_on_template
 from scar_datasets.atlas_build.scans import SourceScan, find_sources, register_scans

@@ -8,8 +8,8 @@ from tqdm import tqdm
 
 from scar_datasets.anatomy.atlas import Atlas
 from scar_datasets.anatomy.variation import NODE_SPACING
+from scar_datasets.inputs.boxes import cut_box
 from scar_datasets.render.anatomy import Anatomy
-from scar_datasets.render.boxes import cut_box
 from scar_datasets.render.grid import Grid
 from scar_datasets.render.jit import f32
 from scar_datasets.render.warp import Warp

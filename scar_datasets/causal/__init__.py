@@ -1,1 +1,5 @@
 """Equations, their noise, and the model that they form. It knows nothing of brains."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

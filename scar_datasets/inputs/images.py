@@ -20,6 +20,7 @@ from nibabel.spatialimages import HeaderDataError, SpatialImage
 from scipy import ndimage
 
 from scar_datasets.errors import ScarError
+from scar_datasets.inputs.boxes import cut_box
 
 MAX_VOXELS = 2**30
 GRID_TOLERANCE = 0.01
@@ -72,10 +73,7 @@ class Volume:
         shift = np.rint(matrix[:3, 3]).astype(int)
         # A shift by whole voxels is a copy, which is far quicker than interpolating.
         if np.allclose(matrix, from_matvec(np.eye(3), shift), rtol=0, atol=1e-6):
-            before = np.clip(-shift, 0, shape)
-            shared = self.voxels[*map(slice, np.maximum(shift, 0), np.maximum(shift + shape, 0))]
-            after = np.subtract(shape, shared.shape) - before
-            return np.ascontiguousarray(np.pad(shared, np.column_stack([before, after])))
+            return cut_box(self.voxels, shift, shape)
         return ndimage.affine_transform(
             self.voxels, matrix, output_shape=shape, order=order, mode="grid-constant"
         )

@@ -1,1 +1,5 @@
 """Write a dataset with its card, and move it to and from the Hub."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

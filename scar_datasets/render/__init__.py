@@ -1,1 +1,5 @@
 """Grids, and the one pass over voxels with its kernels."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -5,15 +5,13 @@ import nibabel as nib
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from nibabel.orientations import axcodes2ornt
 from scipy import ndimage
 
 import scar_datasets as scar
 from scar_datasets.anatomy.atlas import BUNDLED, load_atlas
-from scar_datasets.atlas_build import labels as labelling
-from scar_datasets.atlas_build import register, scans
+from scar_datasets.atlas_build import labels as labelling, register, scans
 from scar_datasets.atlas_build.build import build_atlas
 from scar_datasets.atlas_build.template import read_template
 from scar_datasets.inputs.images import Volume, read_volume

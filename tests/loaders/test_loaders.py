@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import LOOPBACK, torchrun
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from torch.utils.data import DataLoader, Subset
 
 import scar_datasets as scar

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 from helpers import cohort_of
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import scar_datasets as scar
 from scar_datasets.render.warp import Warp

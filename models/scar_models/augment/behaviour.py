@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from sklearn.ensemble import HistGradientBoostingRegressor
 
-from scar_datasets.errors import ScarError
+from scar_datasets import ScarError
 from scar_loaders.image_table import ImageTable
 from scar_models.augment.generator import Generator
 from scar_models.augment.predictor import Predictor

@@ -9,7 +9,7 @@ import networkx as nx
 import torch
 from torch import nn
 
-from scar_datasets.errors import ScarError
+from scar_datasets import ScarError
 from scar_models.augment.coding import Coding
 from scar_models.augment.mechanisms import Continuous, Discrete
 

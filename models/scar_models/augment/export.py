@@ -8,8 +8,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 from PIL import Image
 
-from scar_datasets.outputs.files import atomic
-from scar_datasets.plots.slices import save, show, show_difference
+from scar_datasets.outputs import atomic
+from scar_datasets.plots import save, show, show_difference
 from scar_loaders.image_table import ImageTable
 from scar_models.outputs import SYNTHETIC_IMAGES
 from scar_models.reports import write_csv

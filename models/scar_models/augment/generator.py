@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from scar_datasets.inputs.checks import index_of, one_of
-from scar_datasets.sample import Sample
+from scar_datasets import Sample
+from scar_datasets.inputs import index_of, one_of
 from scar_loaders.image_table import Column
 from scar_models import checkpoints
 from scar_models.augment.coding import Coding

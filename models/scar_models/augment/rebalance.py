@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from scar_datasets.errors import ScarError
-from scar_datasets.inputs.checks import one_of
+from scar_datasets import ScarError
+from scar_datasets.inputs import one_of
 from scar_loaders.image_table import ImageTable
 from scar_models.augment.generator import Generator
 

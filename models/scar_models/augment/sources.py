@@ -7,10 +7,10 @@ from typing import Any
 
 import joblib
 
-from scar_datasets.anatomy.freesurfer import REGIONS
-from scar_datasets.cohort import Cohort
-from scar_datasets.inputs.graphs import read_graph
-from scar_datasets.simulate.tables import MIN_PARALLEL
+from scar_datasets import Cohort
+from scar_datasets.anatomy import REGIONS
+from scar_datasets.inputs import read_graph
+from scar_datasets.simulate import MIN_PARALLEL
 from scar_loaders.image_csv import read_image_csv
 from scar_loaders.image_table import Column, ImageTable
 from scar_loaders.loader import process_group

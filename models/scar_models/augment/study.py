@@ -14,8 +14,8 @@ import torch
 from torch.nn import functional
 from tqdm import tqdm
 
-from scar_datasets.outputs.files import write
-from scar_datasets.publish.staging import check_same
+from scar_datasets.outputs import write
+from scar_datasets.publish import check_same
 from scar_loaders.image_table import ImageTable
 from scar_models.augment import measures
 from scar_models.augment.generator import Generator

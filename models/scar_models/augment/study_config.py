@@ -4,9 +4,8 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from scar_datasets.errors import ScarError
-from scar_datasets.inputs.checks import number, one_of, whole
-from scar_datasets.inputs.yaml_text import parse_yaml
+from scar_datasets import ScarError
+from scar_datasets.inputs import number, one_of, parse_yaml, whole
 from scar_loaders.views import parse_planes
 from scar_models.augment.conditioning import CONDITIONINGS
 from scar_models.augment.rebalance import MODES

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from scar_datasets.errors import ScarError
-from scar_datasets.outputs.files import atomic
+from scar_datasets import ScarError
+from scar_datasets.outputs import atomic
 from scar_loaders.image_table import Column, ImageTable
 from scar_models.augment.rebalance import categories, labelled
 from scar_models.augment.sources import Source

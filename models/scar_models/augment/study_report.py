@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy import stats
 
-from scar_datasets.plots.slices import save
+from scar_datasets.plots import save
 from scar_models.reports import write_csv, write_report
 
 _KEYS = ["bias", "labels", "method"]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from scar_datasets.errors import ScarError
+from scar_datasets import ScarError
 from scar_loaders.image_table import ImageTable, TableBatches
 from scar_models import training
 from scar_models.augment.generator import Generator

@@ -3,12 +3,9 @@
 import warnings
 from collections.abc import Mapping
 
-from scar_datasets.cohort import Cohort
-from scar_datasets.errors import ScanWarning, ScarError
-from scar_datasets.sample import CONTRASTS
-from scar_datasets.simulate.recipe import locate
-from scar_datasets.store.files import STAGING
-from scar_datasets.store.manifest import MANIFEST
+from scar_datasets import CONTRASTS, Cohort, ScanWarning, ScarError
+from scar_datasets.simulate import locate
+from scar_datasets.store import MANIFEST, STAGING
 from scar_loaders.brats import BratsCases
 from scar_models.causalx.network import CausalXNet
 from scar_models.causalx.training_record import unseen

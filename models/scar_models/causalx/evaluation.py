@@ -10,8 +10,7 @@ import pandas as pd
 from scipy import stats
 from tqdm import trange
 
-from scar_datasets.cohort import Cohort
-from scar_datasets.sample import LazySample
+from scar_datasets import Cohort, LazySample
 from scar_loaders.loader import Subjects
 from scar_models.causalx import measures
 from scar_models.causalx.classes import REGIONS

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from scar_datasets.plots.slices import add_legend, save, show, show_classes
+from scar_datasets.plots import add_legend, save, show, show_classes
 from scar_models.causalx.classes import CLASS_NAMES
 from scar_models.causalx.inference import Explanation, Prediction
 from scar_models.causalx.interventions import Intervention, channel_of

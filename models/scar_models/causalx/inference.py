@@ -9,7 +9,7 @@ import torch
 from monai.inferers import sliding_window_inference
 from scipy import ndimage, special
 
-from scar_datasets.errors import ScarError
+from scar_datasets import ScarError
 from scar_models.causalx.inputs import normalise
 from scar_models.causalx.interventions import Intervention
 from scar_models.causalx.network import NULL, CausalXNet

@@ -5,8 +5,8 @@ import torch
 import torchio as tio
 from torch.nn import functional
 
-from scar_datasets.render.grid import Window
-from scar_datasets.sample import LazySample, Sample
+from scar_datasets import LazySample, Sample
+from scar_datasets.render import Window
 from scar_loaders.views import Patches, overview_step
 
 MODALITY_DROPOUT = 0.12

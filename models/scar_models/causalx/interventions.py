@@ -9,9 +9,8 @@ from dataclasses import dataclass
 import torch
 from torch.nn import functional
 
-from scar_datasets.errors import ScarError
-from scar_datasets.inputs.checks import index_of
-from scar_datasets.sample import CONTRASTS
+from scar_datasets import CONTRASTS, ScarError
+from scar_datasets.inputs import index_of
 
 _ASSIGNMENT = re.compile(r"(\w+)(\+?=)(?:(-?\d{1,3}(?:\.\d*)?)|(\w+))")
 

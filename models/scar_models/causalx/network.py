@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from scar_datasets.errors import ScarError
+from scar_datasets import ScarError
 from scar_models import checkpoints
 from scar_models.causalx.backbone import CLASSES, Backbone
 from scar_models.causalx.interventions import Intervention

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from scar_datasets.outputs.files import write
+from scar_datasets.outputs import write
 from scar_loaders.brats import Case
 from scar_models.causalx.classes import CLASS_NAMES
 from scar_models.causalx.figures import draw_explanations

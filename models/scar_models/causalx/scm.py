@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from scar_datasets.sample import CONTRASTS
+from scar_datasets import CONTRASTS
 from scar_models.causalx.backbone import CHANNELS, CLASSES
 from scar_models.causalx.classes import CLASS_NAMES
 

@@ -8,7 +8,7 @@ import torch
 import torchio as tio
 from torch.nn import functional
 
-from scar_datasets.sample import CONTRASTS, LazySample
+from scar_datasets import CONTRASTS, LazySample
 from scar_models.causalx import measures
 from scar_models.causalx.classes import CLASS_NAMES
 from scar_models.causalx.inference import Prediction, predict, slide

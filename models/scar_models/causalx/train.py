@@ -6,9 +6,8 @@ from pathlib import Path
 import joblib
 import torch
 
-from scar_datasets.cohort import Cohort
-from scar_datasets.errors import ScarError
-from scar_datasets.simulate.recipe import locate
+from scar_datasets import Cohort, ScarError
+from scar_datasets.simulate import locate
 from scar_loaders import dataloader
 from scar_loaders.brats import BratsCases
 from scar_models import checkpoints, training

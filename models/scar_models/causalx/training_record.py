@@ -9,8 +9,8 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from typing import TypedDict
 
-from scar_datasets.inputs.scan_names import names_a_visit
-from scar_datasets.outputs.files import sha256
+from scar_datasets.inputs import names_a_visit
+from scar_datasets.outputs import sha256
 from scar_loaders.brats import BratsCases
 from scar_loaders.brats_files import CaseFiles
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
+from scar_datasets import require_extra
 from scar_datasets.cli.options import Decorator
-from scar_datasets.errors import require_extra
 
 
 def training_options(*, steps: int, learning_rate: float) -> Decorator:

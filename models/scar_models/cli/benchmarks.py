@@ -79,9 +79,8 @@ def discover(
     **settings: Any,
 ) -> None:
     """Run and score causal discovery on the table of SOURCE. Run it again to resume."""
-    from scar_datasets.anatomy.regions import Regions
-    from scar_datasets.inputs.checks import one_of
-    from scar_datasets.inputs.graphs import read_graph
+    from scar_datasets.anatomy import Regions
+    from scar_datasets.inputs import one_of, read_graph
     from scar_models import inputs
     from scar_models.discovery import benchmark
     from scar_models.discovery.fit import METHODS

@@ -10,9 +10,9 @@ from typing import Any
 
 import click
 
+from scar_datasets import ScanWarning
 from scar_datasets.cli import options
-from scar_datasets.errors import ScanWarning
-from scar_datasets.outputs.claims import Outputs
+from scar_datasets.outputs import Outputs
 from scar_models import outputs
 from scar_models.cli import training_options
 
@@ -210,7 +210,7 @@ def _for_each_case(
     force: bool,
 ) -> None:
     """Call `write(network, case, folder, *more)` for each case that an earlier run left undone."""
-    from scar_datasets.outputs.files import sha256
+    from scar_datasets.outputs import sha256
     from scar_loaders.brats import Case
     from scar_loaders.brats_files import CaseFiles, find_cases
     from scar_models.memory import resumable

@@ -3,7 +3,7 @@
 Every matrix here is `[cause, effect]`.
 """
 
-from scar_datasets.errors import require_extra
+from scar_datasets import require_extra
 
 require_extra("discovery", "causallearn", "dagma", "ges", "gadjid", "sklearn")
 

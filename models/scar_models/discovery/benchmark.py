@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from scar_datasets.cohort import Cohort
-from scar_datasets.inputs.checks import one_of
+from scar_datasets import Cohort
+from scar_datasets.inputs import one_of
 from scar_models.discovery.fit import (
     BOOTSTRAPS,
     METHODS,

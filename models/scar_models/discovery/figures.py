@@ -7,9 +7,8 @@ import numpy as np
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
-from scar_datasets.cohort import Cohort
-from scar_datasets.errors import ScarError
-from scar_datasets.plots.slices import add_legend, save, show, show_classes
+from scar_datasets import Cohort, ScarError
+from scar_datasets.plots import add_legend, save, show, show_classes
 from scar_models.discovery.truth import Truth
 
 _KINDS, _COLOURS = ("missed", "false", "true"), ("#e6c200", "#d55e00", "#0072b2")

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from scar_datasets.anatomy.freesurfer import REGIONS
-from scar_datasets.errors import ScarError
-from scar_datasets.inputs.checks import index_of, one_of, whole
-from scar_datasets.inputs.graphs import read_graph
-from scar_datasets.simulate.parallel import run_all
+from scar_datasets import ScarError
+from scar_datasets.anatomy import REGIONS
+from scar_datasets.inputs import index_of, one_of, read_graph, whole
+from scar_datasets.simulate import run_all
 from scar_models.discovery.constraint_based import pc
 from scar_models.discovery.continuous import dagma, notears
 from scar_models.discovery.regression_based import lingam, sort_and_regress

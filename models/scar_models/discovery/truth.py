@@ -7,10 +7,10 @@ from itertools import permutations, product
 import networkx as nx
 import numpy as np
 
-from scar_datasets.causal.paths import edges_among
-from scar_datasets.errors import ScarError
-from scar_datasets.inputs.checks import one_of
-from scar_datasets.simulate.graph import full_node_link
+from scar_datasets import ScarError
+from scar_datasets.causal import edges_among
+from scar_datasets.inputs import one_of
+from scar_datasets.simulate import full_node_link
 from scar_models.discovery.fit import allowed_edges
 
 Edge = tuple[str, str]

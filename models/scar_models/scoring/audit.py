@@ -9,12 +9,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from scar_datasets.cohort import Cohort
-from scar_datasets.errors import StoreError, require_extra
-from scar_datasets.plots.slices import save, show, show_difference
-from scar_datasets.simulate.accuracy import counted_volumes
-from scar_datasets.simulate.parallel import map_in_order
-from scar_datasets.simulate.tables import MIN_PARALLEL
+from scar_datasets import Cohort, StoreError, require_extra
+from scar_datasets.plots import save, show, show_difference
+from scar_datasets.simulate import MIN_PARALLEL, counted_volumes, map_in_order
 from scar_models.outputs import AUDIT
 from scar_models.reports import write_csv, write_report
 

@@ -9,9 +9,7 @@ import numpy as np
 import pandas as pd
 from tqdm import trange
 
-from scar_datasets.cohort import Cohort, Do
-from scar_datasets.errors import ScarError
-from scar_datasets.sample import WHOLE, LazySample, Sample
+from scar_datasets import WHOLE, Cohort, Do, LazySample, Sample, ScarError
 from scar_loaders.views import Slices, Volumes
 from scar_models.scoring.predictions import Predictions, checked_image
 

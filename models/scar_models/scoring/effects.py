@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from scar_datasets.anatomy.regions import Regions
-from scar_datasets.cohort import Cohort, Do
-from scar_datasets.errors import ScarError
-from scar_datasets.inputs.graphs import name_matcher
-from scar_datasets.inputs.tables import read_table, subject_ids
+from scar_datasets import Cohort, Do, ScarError
+from scar_datasets.anatomy import Regions
+from scar_datasets.inputs import name_matcher, read_table, subject_ids
 
 
 def score_effects(

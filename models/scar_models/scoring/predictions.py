@@ -6,10 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from scar_datasets.errors import ScarError
-from scar_datasets.inputs.images import read_volume
-from scar_datasets.inputs.tables import subject_id
-from scar_datasets.sample import Sample
+from scar_datasets import Sample, ScarError
+from scar_datasets.inputs import read_volume, subject_id
 
 
 class Predictions:

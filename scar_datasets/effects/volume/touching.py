@@ -8,7 +8,7 @@ import numpy as np
 
 from scar_datasets.anatomy.label_map import LabelMap
 from scar_datasets.effects.volume.band import Band, Flow
-from scar_datasets.render.boxes import box
+from scar_datasets.inputs.boxes import box
 from scar_datasets.render.jit import f32, kernel, u64
 from scar_datasets.render.sampling import count_labels, nearest_labels, soft_counts
 from scar_datasets.render.selection import select

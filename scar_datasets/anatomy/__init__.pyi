@@ -1,0 +1,2 @@
+from .freesurfer import REGIONS as REGIONS
+from .regions import Regions as Regions

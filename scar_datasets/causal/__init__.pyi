@@ -1,0 +1,1 @@
+from .paths import edges_among as edges_among

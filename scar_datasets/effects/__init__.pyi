@@ -1,0 +1,7 @@
+from .tumor.classes import (
+    EDEMA as EDEMA,
+    ENHANCING as ENHANCING,
+    NECROSIS as NECROSIS,
+    TUMOR_CLASSES as TUMOR_CLASSES,
+    TUMOR_CORE as TUMOR_CORE,
+)

@@ -1,0 +1,1 @@
+from .staging import check_same as check_same

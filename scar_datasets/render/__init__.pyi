@@ -1,0 +1,1 @@
+from .grid import Window as Window

@@ -1,0 +1,2 @@
+from .files import STAGING as STAGING
+from .manifest import MANIFEST as MANIFEST
