@@ -5,7 +5,7 @@ import operator
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from propcache import cached_property
@@ -241,8 +241,8 @@ class Cohort:
 
 def open_source(source: "Source | StoredDataset") -> "Recipe | StoredDataset":
     """Tell a stored dataset from a recipe."""
-    if not isinstance(source, str | Path) and hasattr(source, "splits"):
-        return source
+    if not isinstance(source, str | Path):
+        return source if hasattr(source, "splits") else Recipe.load(cast("Recipe", source))
     if (isinstance(source, str) and source.startswith("hf://")) or locate(source).is_dir():
         from scar_datasets.store.reader import StoredDataset
 

@@ -69,7 +69,7 @@ def _load_pair(_typing: Any, array: Any, index: Any) -> Any:
     return types.uint16(array, types.uint64), generate
 
 
-load_pair: Callable[[np.ndarray, int], int] = intrinsic(_load_pair)
+load_pair: Callable[..., int] = intrinsic(_load_pair)
 
 
 def _blend_corners(_typing: Any, field: Any, first: Any, s: Any, t: Any, u: Any) -> Any:

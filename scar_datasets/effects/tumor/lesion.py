@@ -142,7 +142,7 @@ class Lesion:
     def _candidates(self, subject: Subject, warp: Warp) -> np.ndarray:
         """The `[3, n]` points of the subject's 1 mm voxels that the lesion might cover."""
         reached, corner = self._cells_reached(NEVER / 2), self._times.corner
-        parts = [np.zeros((3, 0), np.float32)]
+        parts: list[np.ndarray] = [np.zeros((3, 0), np.float32)]
         for slab in warp.slabs(subject.grid, (corner, corner + SPACING * np.array(reached.shape))):
             points = slab.points.take(self._pick(slab.points, reached), axis=1)
             resized = points.copy()
