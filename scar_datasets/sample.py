@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -34,6 +34,8 @@ class Schema:
     field_of_view: list[int]
     resolution: float
     dag: str
+    identifiers: dict[str, str] = field(default_factory=dict, kw_only=True)
+    """The keys beside `id` that say who a subject is, such as `brain`, with their Arrow types."""
 
     @cached_property
     def columns(self) -> list[str]:
@@ -44,6 +46,11 @@ class Schema:
         """A sample's values under `columns`."""
         values = {"id": sample["id"]} | sample["volumes"] | sample["variables"]
         return [values[name] for name in self.columns]
+
+    @cached_property
+    def row_keys(self) -> tuple[str, ...]:
+        """The keys after `id` that the `tabular` config stores for each subject."""
+        return (*self.identifiers, *NUMBER_KEYS)
 
     @cached_property
     def grid(self) -> Grid:
@@ -64,7 +71,7 @@ class Schema:
 
     @cached_property
     def keys(self) -> tuple[str, ...]:
-        return ("id", *self.voxel_shapes, "affine", *NUMBER_KEYS, "dag")
+        return ("id", *self.identifiers, *self.voxel_shapes, "affine", *NUMBER_KEYS, "dag")
 
 
 class LazySample(Mapping[str, Any]):
@@ -92,6 +99,8 @@ class LazySample(Mapping[str, Any]):
                 return self.schema.dag
         if key not in self:
             raise KeyError(key)
+        if key in self.schema.identifiers:
+            return self.identifier(key)
         return self.numbers(key) if key in NUMBER_KEYS else self._whole[key]
 
     def crop(self, window: Window, keys: Collection[str] | None = None) -> Sample:
@@ -103,6 +112,10 @@ class LazySample(Mapping[str, Any]):
             part["affine"] = affine = self["affine"].copy()
             affine[:3, 3] += affine[:3, :3] @ corner
         return {key: part[key] if key in part else self[key] for key in wanted}
+
+    def identifier(self, key: str) -> str | int:
+        """The value of one of the schema's `identifiers`."""
+        raise KeyError(key)
 
     @abstractmethod
     def numbers(self, key: str) -> dict[str, float]:

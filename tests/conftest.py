@@ -1,5 +1,6 @@
 import os
 import shlex
+import tempfile
 
 os.environ.update(
     HF_HUB_DISABLE_XET="1",
@@ -7,9 +8,16 @@ os.environ.update(
     HF_UPDATE_DOWNLOAD_COUNTS="0",
     HF_ENDPOINT="http://127.0.0.1:9",
     HF_TOKEN="test-token",
+    SCAR_OASIS_URL="http://127.0.0.1:9",
+    SCAR_IXI_URL="http://127.0.0.1:9",
     OMP_NUM_THREADS="1",
     OPENBLAS_NUM_THREADS="1",
 )
+
+# The tests leave the user's own cache alone. Their workers and commands inherit this one.
+if "SCAR_CACHE" not in os.environ:
+    CACHE = tempfile.TemporaryDirectory(prefix="scar-cache-")
+    os.environ["SCAR_CACHE"] = CACHE.name
 
 import pytest
 from click.testing import CliRunner

@@ -25,7 +25,7 @@ FORMAT_VERSION = 2
 BUNDLED = Path(__file__).with_name("default.npz")
 MAX_BYTES = 2**31
 ATLAS_FILES = Outputs("atlas", beside=["-check.png"])
-_VARIATION = [field.name for field in fields(Variation)]
+_VARIATION = [field.name for field in fields(Variation) if field.name != "frame"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -26,20 +26,27 @@ class Brain:
     labels: LabelMap
     regions: Regions
     _derived: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False)
+    is_scan: bool = field(default=False, kw_only=True)
+    """Whether `image` is one real scan, which `render.sharp` reads and whose texture is kept."""
+
+    def forget(self) -> None:
+        """Free all that was derived from it. It refers back to the brain, so it would linger."""
+        self._derived.clear()
 
     def __repr__(self) -> str:
         return f"Brain({len(self.regions)} regions, shape={self.image.shape})"
 
 
 def derived(
-    keep: int = 1,
+    keep: int = 1, *, per_subject: bool = False
 ) -> Callable[
     [Callable[Concatenate[Brain, _Arguments], _Result]],
     Callable[Concatenate[Brain, _Arguments], _Result],
 ]:
     """Decorate a function of a brain, so that the brain keeps its last `keep` results.
 
-    The other arguments must be hashable. The results are freed with the brain.
+    The other arguments must be hashable. The results are freed with the brain. Those that are
+    `per_subject` are counted over all brains together, since a bank has many brains open.
 
     >>> @derived()
     ... def brightest(brain):
@@ -47,11 +54,14 @@ def derived(
     """
 
     def decorate(function: Callable[..., _Result]) -> Callable[..., _Result]:
+        if per_subject:
+            return lru_cache(keep)(function)
+
         @wraps(function)
         def look_up(brain: Brain, *arguments: Any, **keywords: Any) -> _Result:
-            if function not in brain._derived:
-                brain._derived[function] = lru_cache(keep)(partial(function, brain))
-            return brain._derived[function](*arguments, **keywords)
+            if (kept := brain._derived.get(function)) is None:
+                kept = brain._derived[function] = lru_cache(keep)(partial(function, brain))
+            return kept(*arguments, **keywords)
 
         return look_up
 

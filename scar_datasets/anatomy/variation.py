@@ -1,6 +1,6 @@
 """A linear model of how real people's anatomy varies around one brain."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from propcache import cached_property
@@ -32,6 +32,9 @@ class Variation:
     """`[3]`: the point of the deformed brain that lies in the middle of every image."""
     field_of_view: np.ndarray
     """`[3]`: the sides in mm of an image that holds every head."""
+    frame: "np.ndarray | None" = field(default=None, kw_only=True)
+    """`[4, 4]`, if the modes were fitted around another brain: from its space to this one's, by a
+    scale along each axis and then a rigid move."""
 
     @property
     def modes(self) -> int:

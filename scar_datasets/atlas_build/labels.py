@@ -13,6 +13,7 @@ from scipy import ndimage
 
 from scar_datasets.anatomy.freesurfer import SYNTHSEG, describe_region
 from scar_datasets.anatomy.regions import MAX_ID, MAX_REGIONS, SIDES, TISSUES, Region, snake_case
+from scar_datasets.brains.conventions import as_synthseg
 from scar_datasets.errors import AtlasError
 from scar_datasets.inputs.checks import one_of
 from scar_datasets.inputs.images import Volume
@@ -21,20 +22,6 @@ from scar_datasets.inputs.tables import bare_name, read_table, read_text, split_
 from scar_datasets.render.jit import f32
 
 MAX_TABLE_BYTES = 2**20
-
-_NEAREST_WHITE_MATTER = -1
-_FREESURFER = {
-    31: 4,  # the left and right choroid plexus join their ventricles
-    63: 43,
-    72: 24,  # the fifth ventricle is fluid
-    78: 2,  # the left and right white matter's lesions
-    79: 41,
-    # Vessels, lesions without a side, and the five parts of the corpus callosum.
-    **dict.fromkeys((30, 62, 77, 80, *range(251, 256)), _NEAREST_WHITE_MATTER),
-    # The optic chiasm, and SAMSEG's skull, soft tissue and eyes, lie outside the brain.
-    **dict.fromkeys((85, 165, 258, 259), 0),
-}
-"""FreeSurfer's labels that SynthSeg lacks, and the one that each becomes."""
 
 Box = tuple[slice, ...]
 Evidence = dict[int, tuple[Box, np.ndarray]]
@@ -104,31 +91,6 @@ def _choice(kind: str, choices: Iterable[str], cell: str) -> str:
 
 def _is_word(cell: str) -> bool:
     return any(map(str.isalpha, cell))
-
-
-def as_synthseg(labels: Volume) -> Volume:
-    """Merge the finer labels of FreeSurfer's `aseg` and `aparc+aseg` into SynthSeg's 32.
-
-    A map with any other id follows another convention, and is returned as it is.
-    """
-    voxels = labels.voxels
-    finer = set(np.unique(voxels).tolist()) - {0, *SYNTHSEG.values()}
-    merged = {label: _merged_id(label) for label in finer}
-    if not finer or None in merged.values():
-        return labels
-    table = np.arange(max(voxels.max(), 255) + 1, dtype=np.int32)
-    table[list(merged)] = np.array(list(merged.values()))
-    voxels = table[voxels]
-    if (sideless := voxels == _NEAREST_WHITE_MATTER).any():
-        box = ndimage.find_objects((voxels != 0).view(np.uint8))[0]
-        left, right = (ndimage.distance_transform_cdt(voxels[box] != side) for side in (2, 41))
-        voxels[box][sideless[box]] = np.where(left <= right, 2, 41)[sideless[box]]
-    return Volume(voxels, labels.affine)
-
-
-def _merged_id(label: int) -> int | None:
-    is_parcel = 1000 <= label < 3000 or 11100 <= label < 13000  # of the left cortex, then the right
-    return (3 if label // 1000 in (1, 11) else 42) if is_parcel else _FREESURFER.get(label)
 
 
 def name_regions(ids: Iterable[int], names: Mapping[int, str] | None) -> dict[int, str]:

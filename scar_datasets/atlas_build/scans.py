@@ -12,8 +12,8 @@ from tqdm import tqdm
 
 from scar_datasets.anatomy.freesurfer import SYNTHSEG
 from scar_datasets.atlas_build.destination import remove_other_registrations
-from scar_datasets.atlas_build.labels import as_synthseg
 from scar_datasets.atlas_build.register import Registration, register
+from scar_datasets.brains.conventions import as_synthseg
 from scar_datasets.errors import AtlasError
 from scar_datasets.inputs.images import Volume
 from scar_datasets.inputs.label_maps import read_labels, read_mask

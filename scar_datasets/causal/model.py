@@ -81,8 +81,9 @@ class Model(dict[str, Variable]):
         baseline: Callable[[str, Mapping[str, float]], float],
         noise: Streams,
         only: Collection[str] | None = None,
+        observed: Mapping[str, float] | None = None,
     ) -> dict[str, float]:
-        """Evaluate one subject's equations, or `only` some and their ancestors.
+        """Evaluate one subject's equations, or `only` some and their ancestors, but no `observed`.
 
         `baseline` gets a variable's name and the values of `baseline_causes`. It gets no others,
         so a baseline cannot depend on a variable from which the graph has no edge.
@@ -90,8 +91,10 @@ class Model(dict[str, Variable]):
         Raises:
             RecipeError: An equation fails, or gives a value outside its variable's limits.
         """
-        values: dict[str, float] = {}
+        values: dict[str, float] = dict(observed or {})
         for name in self.order if only is None else self.upstream(only):
+            if name in values:
+                continue
             variable = self[name]
             if variable.uses_baseline:
                 values[BASELINE] = baseline(name, {c: values[c] for c in self.baseline_causes})
@@ -110,10 +113,13 @@ class Model(dict[str, Variable]):
         noise: ColumnStreams,
         size: int,
         only: Collection[str] | None = None,
+        observed: Mapping[str, np.ndarray] | None = None,
     ) -> dict[str, np.ndarray]:
         """`solve` for `size` subjects at once: the same bits, and NaN where that raises."""
-        values: dict[str, np.ndarray] = {}
+        values: dict[str, np.ndarray] = dict(observed or {})
         for name in self.order if only is None else self.upstream(only):
+            if name in values:
+                continue
             variable = self[name]
             if variable.uses_baseline:
                 values[BASELINE] = baseline(name, {c: values[c] for c in self.baseline_causes})

@@ -44,11 +44,15 @@ def verify(folder: Path) -> None:
 @click.argument("repo_id")
 @click.option("--public", is_flag=True, help="Let anyone read it. It is private otherwise.")
 @click.option("--replace", is_flag=True, help="Overwrite another dataset in the repository.")
-def push(**arguments: Any) -> None:
+@click.option(
+    "--terms", type=options.FILE, help="A text that states who may use data from your scans."
+)
+def push(terms: Path | None, **arguments: Any) -> None:
     """Upload FOLDER to the Hub as REPO_ID. Run it again to resume."""
+    from scar_datasets.inputs.tables import read_text
     from scar_datasets.publish.hub import push
 
-    click.echo(push(progress=True, **arguments))
+    click.echo(push(progress=True, terms=read_text(terms) if terms else None, **arguments))
 
 
 @click.command()

@@ -9,12 +9,13 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
 from nibabel import orientations
-from nibabel.affines import from_matvec, voxel_sizes
+from nibabel.affines import apply_affine, from_matvec, voxel_sizes
 from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError, SpatialImage
 from scipy import ndimage
@@ -58,6 +59,24 @@ class Volume:
     def has_grid_of(self, other: "Volume") -> bool:
         same_shape = self.voxels.shape[:3] == other.voxels.shape[:3]
         return same_shape and np.allclose(self.affine, other.affine, rtol=0, atol=GRID_TOLERANCE)
+
+    def cropped(self, mask: np.ndarray) -> "Volume":
+        """The least box that holds a mask, without a copy. An empty mask keeps the first voxel."""
+        lines = [np.flatnonzero(mask.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
+        low, high = np.transpose([line[[0, -1]] if len(line) else (0, 0) for line in lines])
+        return self._box(low, high + 1)
+
+    def cropped_to(self, shape: tuple[int, ...], affine: np.ndarray) -> "Volume":
+        """The box that another grid covers, with a margin for interpolation."""
+        corners = np.array([*product(*((0, side - 1) for side in shape))])
+        reached = apply_affine(np.linalg.solve(self.affine, affine), corners)
+        low = np.clip(reached.min(axis=0).astype(int) - 4, 0, np.array(self.voxels.shape[:3]) - 1)
+        return self._box(low, np.maximum(reached.max(axis=0).astype(int) + 5, low + 1))
+
+    def _box(self, low: np.ndarray, high: np.ndarray) -> "Volume":
+        return Volume(
+            self.voxels[*map(slice, low, high)], self.affine @ from_matvec(np.eye(3), low)
+        )
 
     def smoothed(self, spacing: float) -> "Volume":
         """Low-pass the voxels, so that they can be sampled every `spacing` mm without aliasing."""

@@ -40,6 +40,12 @@ def brain_alone(scan: Volume, what: object, outline: Volume | None = None) -> Vo
             f"{what} is not skull-stripped: {reason}. Strip it, or put its brain mask beside it; if"
             " it is stripped, check its voxel sizes."
         )
+    check_whole(scan, what)
+    return scan
+
+
+def check_whole(scan: Volume, what: object) -> None:
+    """Raise a `ScarError` if the brain in a stripped scan or a label map is cut off, or huge."""
     brain = scan.voxels > 0
     for axis, ends in enumerate((("left", "right"), ("back", "front"), ("bottom", "top"))):
         areas = np.trim_zeros(brain.sum(axis=tuple({0, 1, 2} - {axis})))
@@ -48,7 +54,6 @@ def brain_alone(scan: Volume, what: object, outline: Volume | None = None) -> Vo
         for end, area in zip(ends, areas[[0, -1]], strict=True):
             if area > MAX_END_SLICE * areas.max():
                 raise ScarError(f"{what} covers only part of the brain: its {end} is cut off.")
-    return scan
 
 
 def sign_of_a_skull(scan: Volume) -> str | None:

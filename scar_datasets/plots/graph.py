@@ -8,7 +8,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.text import Text
 
-_COLOURS = {"variable": "#dbe9f6", "region": "#fde3c8", "setting": "#dff0d8"}
+_COLOURS = {
+    "variable": "#dbe9f6",
+    "covariate": "#e6e6e6",
+    "region": "#fde3c8",
+    "setting": "#dff0d8",
+}
 
 
 def draw_graph(axes: Axes, dag: str, title: str = "") -> None:

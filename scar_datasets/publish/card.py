@@ -14,11 +14,11 @@ from scar_datasets.plots.preview import DPI, preview_figure
 from scar_datasets.plots.slices import save
 from scar_datasets.publish.card_edits import configs, folder_lines
 from scar_datasets.simulate.accuracy import counted_volumes
-from scar_datasets.store.manifest import CARD, DEFAULT_FORMATS, Manifest, parse_formats
-from scar_datasets.store.terms import terms_of
+from scar_datasets.store.manifest import CARD, DEFAULT_FORMATS, LICENSE, Manifest, parse_formats
+from scar_datasets.store.terms import licence_of
 
 TEMPLATE = Path(__file__).with_name("card.md.jinja")
-PREVIEW, NOTICE, LICENSE = "preview.png", "NOTICE.txt", "LICENSE"
+PREVIEW, NOTICE = "preview.png", "NOTICE.txt"
 CARD_FILES = (CARD, PREVIEW, NOTICE, LICENSE)
 MEASURED_SUBJECTS = 8
 _SIZES = ("n<1K", "1K<n<10K", "10K<n<100K", "100K<n<1M", "1M<n<10M", "10M<n<100M")
@@ -29,10 +29,11 @@ def write_card(folder: Path, manifest: Manifest, cohort: Cohort) -> list[Path]:
     """Write the card, its picture, and the atlas's terms."""
     save(preview_figure(cohort), folder / PREVIEW, DPI)
     write(folder / CARD, render_card(manifest, cohort).encode())
-    # The Hub wants a LICENSE file from a card whose licence is `other`.
+    # The Hub wants a LICENSE file from a card whose licence is `other`. For private scans,
+    # that file is the terms that the user gives to `push`.
     notices = [NOTICE] if cohort.recipe.atlas_source == "default" else [NOTICE, LICENSE]
     for name in notices:
-        write(folder / name, terms_of(cohort.recipe.atlas).encode())
+        write(folder / name, licence_of(cohort.recipe).text.encode())
     return [folder / name for name in (CARD, PREVIEW, *notices)]
 
 
@@ -46,11 +47,12 @@ def card_of_recipe(source: str) -> str:
 
 def render_card(manifest: Manifest, cohort: Cohort) -> str:
     schema, recipe = manifest.schema, cohort.recipe
-    bundled = recipe.atlas_source == "default"
+    bundled, licence = recipe.atlas_source == "default", licence_of(recipe)
+    own_terms = "terms-of-the-scans-owner" if recipe.bank else "terms-of-the-atlas"
     data = DatasetCardData(
-        license="cc-by-sa-3.0" if bundled else "other",
-        license_name=None if bundled else "terms-of-the-atlas",
-        license_link=None if bundled else LICENSE,
+        license=licence.id,
+        license_name=own_terms if licence.id == "other" else None,
+        license_link=LICENSE if licence.id == "other" else None,
         pretty_name=f"SCAR {schema.name}",
         size_categories=[_SIZES[bisect(_SIZE_LIMITS, sum(manifest.splits.values()))]],
         task_categories=["image-segmentation"],
@@ -81,6 +83,10 @@ def render_card(manifest: Manifest, cohort: Cohort) -> str:
         manifest=manifest,
         schema=schema,
         bundled=bundled,
+        bank=recipe.bank,
+        people=recipe.bank and recipe.bank.split_people(recipe.splits),
+        covariates=recipe.covariates,
+        licence=licence,
         outputs={key: markdown.text(output.description) for key, output in recipe.outputs.items()},
         equations=markdown.block("\n".join(equations), "yaml"),
         parents={name: parents[name] for name in recipe.model if name in parents},

@@ -19,6 +19,7 @@ from scar_datasets.publish.card import CARD_FILES, render_card, write_card
 from scar_datasets.publish.shards import Shard, checksums
 from scar_datasets.publish.staging import check_same, staging
 from scar_datasets.simulate.parallel import run_all
+from scar_datasets.simulate.recipe import Recipe
 from scar_datasets.store import nifti_format, parquet_format, zarr_format
 from scar_datasets.store.files import STAGING, LocalFiles
 from scar_datasets.store.manifest import (
@@ -32,7 +33,7 @@ from scar_datasets.store.manifest import (
     digest_of,
     parse_formats,
 )
-from scar_datasets.store.terms import terms_of
+from scar_datasets.store.terms import licence_of
 
 
 def generate(
@@ -70,8 +71,9 @@ def generate(
         `scar.generate("chain", "scar/chain", size=100, resolution=2)`
     """
     folder = Path(output).expanduser().resolve()
-    splits = [split] if split else open_source(source).splits
-    cohorts = [Cohort(source, name, **options) for name in splits]
+    origin = open_source(source)
+    origin = origin.without_names() if isinstance(origin, Recipe) else origin
+    cohorts = [Cohort(origin, name, **options) for name in ([split] if split else origin.splits)]
     manifest = Manifest.describing(
         cohorts[0].simulation, {c.split: len(c) for c in cohorts}, parse_formats(formats)
     )
@@ -191,8 +193,8 @@ def _finish_split(shards: Sequence[Shard]) -> dict[str, Checksum]:
         parquet_format.write_table(paths[-1], cohort.schema, part)
     if "nifti" in shards[0].formats:
         folder = stage / "nifti" / cohort.split
-        licence = "CC-BY-SA-3.0" if cohort.recipe.atlas_source == "default" else "See LICENSE"
-        terms = terms_of(cohort.recipe.atlas)
+        id_, terms, _ = licence_of(cohort.recipe)
+        licence = "See LICENSE" if id_ == "other" else id_.upper()
         paths += nifti_format.write_descriptions(folder, cohort.schema, rows(), licence, terms)
     files = {path: checksum for shard in shards for path, checksum in shard.files().items()}
     return files | checksums(stage, paths)

@@ -10,7 +10,8 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, DatasetIn
 from tqdm import tqdm
 from tqdm.contrib.concurrent import thread_map
 
-from scar_datasets.errors import StoreError
+from scar_datasets.brains.bank import PRIVATE
+from scar_datasets.errors import OutputError, StoreError
 from scar_datasets.inputs.checks import one_of
 from scar_datasets.outputs.files import write
 from scar_datasets.publish.card_sync import Cards, keep_replaced, read_card
@@ -18,7 +19,7 @@ from scar_datasets.publish.staging import check_same, staging
 from scar_datasets.store.files import LocalFiles
 from scar_datasets.store.hub_files import HubFiles
 from scar_datasets.store.hub_requests import with_retries
-from scar_datasets.store.manifest import CARD, FOLDERS, MANIFEST, Checksum, Manifest
+from scar_datasets.store.manifest import CARD, FOLDERS, LICENSE, MANIFEST, Checksum, Manifest
 
 UPLOAD_FILES, COMMIT_FILES = 16, 100
 DOWNLOAD_THREADS = 8
@@ -32,6 +33,7 @@ def push(
     *,
     public: bool = False,
     replace: bool = False,
+    terms: str | None = None,
     progress: bool = False,
 ) -> str:
     """Upload the manifest's files, and return the repository's URL. Calling it again resumes.
@@ -43,16 +45,19 @@ def push(
         repo_id: `OWNER/NAME`. The repository is created if need be.
         public: Let anyone read the repository. Without it, one that is already public is refused.
         replace: Overwrite another dataset in the repository.
+        terms: The text of the terms on which it may be used, which becomes its LICENSE. A dataset
+            that was made from your own scans needs it once, since its people may be identifiable.
         progress: Show progress bars.
 
     Raises:
-        StoreError: The folder is damaged, the Hub refuses, or the card was edited on both sides.
+        StoreError: The folder is damaged or lacks terms, the Hub refuses, or the card was edited
+            on both sides.
 
     Example:
         `scar.push("scar/chain", "YOU/chain")`
     """
     root, api = Path(folder).expanduser().resolve(), HfApi()
-    manifest = LocalFiles(root).verify(progress=progress)
+    manifest = _with_terms(root, LocalFiles(root).verify(progress=progress), terms)
     _check_limits(manifest)
     repo_id = repo_id.removeprefix("hf://datasets/")
     ask = partial(with_retries, repo_id, repo_type="dataset")
@@ -156,6 +161,29 @@ def pull(
             write(stage.path / CARD, card := cards.to_pull(manifest))
             manifest = manifest.with_file(CARD, card)
         stage.publish(manifest, paths if held else [*paths, CARD])
+    return manifest
+
+
+def _with_terms(root: Path, manifest: Manifest, terms: str | None) -> Manifest:
+    """Refuse private scans without terms. Given ones become the dataset's LICENSE."""
+    is_private = manifest.brains.startswith(PRIVATE)
+    if not (terms and terms.strip()):
+        if is_private and LICENSE not in manifest.files:
+            raise StoreError(
+                f"{root} was made from private scans, and its people may be identifiable. If you"
+                " may share it, write the terms in a file, and give that as --terms (in Python, the"
+                " text as `terms=`)."
+            )
+        return manifest
+    if not is_private:
+        raise StoreError(f"{root} has the terms of its sources already, so leave out --terms.")
+    content, path = terms.encode(), root / LICENSE
+    if path.exists() and LICENSE not in manifest.files and path.read_bytes() != content:
+        raise OutputError(
+            f"{path} is yours and says something else. Give it as --terms, or move it."
+        )
+    write(path, content)
+    write(root / MANIFEST, (manifest := manifest.with_file(LICENSE, content)).to_bytes())
     return manifest
 
 

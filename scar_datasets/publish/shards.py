@@ -10,7 +10,7 @@ import numpy as np
 
 from scar_datasets.cohort import Cohort
 from scar_datasets.outputs.files import write
-from scar_datasets.sample import NUMBER_KEYS, Sample, Schema
+from scar_datasets.sample import Sample, Schema
 from scar_datasets.store.manifest import FOLDERS, Checksum
 from scar_datasets.store.nifti_format import NiftiWriter
 from scar_datasets.store.parquet_format import ParquetWriter
@@ -60,7 +60,7 @@ class Shard:
         folders = {n: self.stage / FOLDERS[n] / cohort.split for n in self.formats if n in WRITERS}
         writers = [WRITERS[name](folder, *place) for name, folder in folders.items()]
         for lazy in map(cohort.lazy, self.subjects):
-            rows.append({key: lazy[key] for key in ("id", *NUMBER_KEYS)})
+            rows.append({key: lazy[key] for key in ("id", *cohort.schema.row_keys)})
             if writers:
                 sample = {**lazy, "image": lazy["image"].astype(np.float16)}
                 for writer in writers:

@@ -40,7 +40,8 @@ class Anatomy:
         weights, (moving, modes) = np.concatenate([[1], scores]), variation.moving_nodes
         velocity = _mix(modes, f32(weights * variation.gains)).reshape(3, -1)
         scale = np.exp((weights[:, None] * variation.log_scales).sum(axis=0))
-        return cls._integrate(variation, variation.velocities.shape[2:], moving, velocity, scale)
+        anatomy = cls._integrate(variation, variation.velocities.shape[2:], moving, velocity, scale)
+        return anatomy if variation.frame is None else anatomy._in_frame(variation.frame)
 
     @classmethod
     def from_velocity(
@@ -64,6 +65,14 @@ class Anatomy:
         nodes = _exponential(velocity, moving, grid, f32(variation.origin))
         centre = (variation.centre - variation.origin) / NODE_SPACING
         return cls(nodes, NODE_SPACING * scale, centre)
+
+    def _in_frame(self, frame: np.ndarray) -> "Anatomy":
+        """The same deformation of another brain, which is shown upright and at its own size."""
+        x, y, z = self.nodes
+        nodes = np.stack([a * x + b * y + c * z + d for a, b, c, d in f32(frame[:3])])
+        return Anatomy(
+            nodes, self.cell * np.sqrt(np.square(frame[:3, :3]).sum(axis=0)), self.centre
+        )
 
     @cached_property
     def field(self) -> Field:

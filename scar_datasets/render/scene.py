@@ -10,6 +10,7 @@ from scipy import ndimage
 from scar_datasets.anatomy.brain import Brain, derived
 from scar_datasets.render.grid import Grid
 from scar_datasets.render.sampling import interpolate, nearest_labels
+from scar_datasets.render.sharp import interpolate_scan
 from scar_datasets.render.warp import Warp
 
 
@@ -86,7 +87,11 @@ class Scene:
             baseline_points = points.copy() if resizing and self.painters else points
             if resizing:
                 resizing.apply(points)
-            labels, values = nearest_labels(brain.labels, points), interpolate(source, points)[None]
+            labels = nearest_labels(brain.labels, points)
+            if brain.is_scan:
+                values = interpolate_scan(source, points, labels)[None]
+            else:
+                values = interpolate(source, points)[None]
             if self.painters:
                 parts = {key: np.zeros(len(labels), kind) for key, kind in self.maps.items()}
                 voxels = Voxels(values, parts, labels, points, baseline_points, grid.resolution)

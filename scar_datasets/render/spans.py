@@ -14,7 +14,7 @@ DISTANCE_SPACING = 2
 """The voxel size of `distance_to_brain`, in mm."""
 
 
-@derived(keep=16)
+@derived(keep=16, per_subject=True)
 def spans_near_brain(brain: Brain, anatomy: Anatomy, margin: float) -> np.ndarray:
     """The cells that may land within `margin` mm of anything that the brain shows."""
     spans = _near_brain(anatomy.balls, distance_to_brain(brain), f32(margin))

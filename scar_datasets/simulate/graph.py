@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from scar_datasets.simulate.covariates import KIND, PERSON
 from scar_datasets.simulate.recipe import Recipe
 
 IMAGE = "image"
@@ -17,16 +18,17 @@ def node_link(recipe: Recipe) -> dict[str, Any]:
     `latent` and `spillover` stand beside `edges`, and again under `graph`, where networkx keeps
     them.
     """
-    model, atlas = recipe.model, recipe.atlas
-    natural = [r for r in atlas.brain.regions if r not in model or model[r].uses_baseline]
+    model, (brain, variation) = recipe.model, recipe.typical_brain
+    natural = [r for r in brain.regions if r not in model or model[r].uses_baseline]
     parents = {name: model.parents(name) for name in model}
     if model.baseline_causes:
         parents |= {region: model.baseline_causes for region in natural if region not in model}
     latent = ["anatomy"] * (recipe.spread > 0)
     latent += [cause for effect in recipe.effects for cause in effect.latent_causes()]
-    spillover = recipe.volume.spillover(atlas.brain, atlas.variation) if recipe.volume else {}
+    spillover = recipe.volume.spillover(brain, variation) if recipe.volume else {}
     truths = {
-        "latent": [{"id": cause, "children": natural} for cause in latent],
+        "latent": [{"id": cause, "children": natural} for cause in latent]
+        + _person_as_a_cause(recipe, natural),
         "spillover": [
             {"source": source, "target": target, "ml_per_ml": round(absolute, 4)}
             for (source, target), (absolute, relative) in spillover.items()
@@ -44,12 +46,13 @@ def node_link(recipe: Recipe) -> dict[str, Any]:
                 "equation": model[name].equation.text if name in model else "",
                 "hidden": name in recipe.hidden,
             }
+            | ({"intervenable": False} if name in recipe.covariates else {})
             for name in parents
         ],
         "edges": [{"source": p, "target": name} for name in parents for p in parents[name]],
         **truths,
     }
-    return dag | {"full_graph": full_node_link(dag, atlas.brain.regions)}
+    return dag | {"full_graph": full_node_link(dag, brain.regions)}
 
 
 def full_node_link(dag: Mapping[str, Any], regions: Iterable[str]) -> dict[str, Any]:
@@ -63,7 +66,7 @@ def full_node_link(dag: Mapping[str, Any], regions: Iterable[str]) -> dict[str, 
         nodes.setdefault(
             name, {"id": name, "kind": kind, "equation": "", "hidden": kind == "latent"}
         )
-    visible = [name for name, node in nodes.items() if node["kind"] != "variable"]
+    visible = [name for name, node in nodes.items() if node["kind"] not in ("variable", KIND)]
     image = IMAGE if IMAGE not in nodes else f"{IMAGE}.voxels"  # A variable may have the name.
     nodes[image] = {"id": image, "kind": "image", "equation": "", "hidden": False}
     edges = [
@@ -78,3 +81,10 @@ def full_node_link(dag: Mapping[str, Any], regions: Iterable[str]) -> dict[str, 
     ]
     form = {"directed": True, "multigraph": False, "graph": {"name": dag["graph"]["name"]}}
     return form | {"nodes": list(nodes.values()), "edges": edges}
+
+
+def _person_as_a_cause(recipe: Recipe, natural: list[str]) -> list[dict[str, Any]]:
+    """Whose brain it is decides the baselines and the table's columns, and so confounds them."""
+    if not recipe.bank or len(recipe.bank.scans) == 1:
+        return []
+    return [{"id": PERSON, "children": [*recipe.covariates, *natural]}]

@@ -10,6 +10,7 @@ from scar_datasets.causal.equations import PythonEquation, make_equation
 from scar_datasets.causal.model import BASELINE, POSITIVE, Variable, in_variable
 from scar_datasets.effects.effect import Effect
 from scar_datasets.errors import RecipeError, suggest
+from scar_datasets.simulate.covariates import covariate
 
 MAX_NAME = 64
 _RESERVED = (BASELINE, "id", "anatomy", "rng", "true", "false")
@@ -21,10 +22,15 @@ class Names:
     Args:
         plain: Names that are plain variables whatever they look like. A stored recipe lists its
             own, so that it keeps its meaning when a later release adds regions or effects.
+        covariates: The columns of the real brains' table, such as `brain.age`.
     """
 
     def __init__(
-        self, regions: Regions, effects: Sequence[type[Effect]], plain: Collection[str] = ()
+        self,
+        regions: Regions,
+        effects: Sequence[type[Effect]],
+        plain: Collection[str] = (),
+        covariates: Collection[str] = (),
     ) -> None:
         self.regions, self.effects, self.plain = regions, effects, frozenset(plain)
         self.settings = {
@@ -34,12 +40,15 @@ class Names:
         }
         self.defaults = {name: float(setting.default) for name, setting in self.settings.items()}
         self._spellings = {snake_case(name): name for name in self.settings}
+        self.covariates = {snake_case(name): name for name in covariates}
 
     def canonical(self, typed: str | int) -> str:
         """A region's or a setting's own spelling. Any other name stays as it is."""
         name = unicodedata.normalize("NFKC", str(typed)).strip()
         if name in self.plain:
             return name
+        if "." in name and snake_case(name) in self.covariates:  # `brain_age` is a plain name
+            return self.covariates[snake_case(name)]
         setting = self._spellings.get(snake_case(name).replace("tumour", "tumor"))
         return self.regions.find(typed) or setting or name
 
@@ -66,6 +75,8 @@ class Names:
 
     def variable(self, name: str, source: object, declared: Collection[str]) -> Variable:
         """Compile one equation, which may read the `declared` variables."""
+        if name in self.covariates.values():
+            return covariate(name, source)
         kind = self.kind(name)
         try:
             if kind == "variable":
@@ -96,6 +107,15 @@ class Names:
             if self.kind(reader) != "region":
                 raise ValueError(f"only a region has a baseline.{suggest(reader, self.regions)}")
             return BASELINE
+        if typed not in declared and snake_case(typed) in self.covariates:
+            return self.covariates[snake_case(typed)]
+        if typed.lower().startswith("brain.") and typed not in declared:
+            known = ", ".join(list(self.covariates.values())[:20])
+            raise ValueError(
+                f"the table of the brains has no {typed}; it has {known}"
+                if known
+                else f"{typed} needs real `brains` with a table, such as participants.tsv"
+            )
         name = typed if typed in declared else self.canonical(typed)
         if name in declared:
             return name

@@ -54,10 +54,22 @@ class Population:
             noise: In place of the subject's own.
             only: Solve no more than these variables need.
         """
-        baseline = partial(baseline_volume, self.recipe, (self.seed, self.split, subject))
+        identity = self.seed, self.split, subject
+        baseline = partial(baseline_volume, self.recipe, identity)
+        observed = {name: float(own[0]) for name, own in self.observed([subject]).items()}
         with self.naming(subject):
-            values = self.recipe.model.solve(baseline, noise or self.noise(subject), only)
+            values = self.recipe.model.solve(baseline, noise or self.noise(subject), only, observed)
         return Spec(self.seed, self.split, subject, values)
+
+    def scans(self, subjects: Sequence[int]) -> list[int]:
+        """With real brains, the place in the bank of each subject's scan."""
+        return [self.recipe.scan_of((self.seed, self.split, subject)) for subject in subjects]
+
+    def observed(self, subjects: Sequence[int]) -> dict[str, np.ndarray]:
+        """`[subjects]` for each `brain.*` variable, from the table of the real brains."""
+        bank, names = self.recipe.bank, self.recipe.covariates
+        scans = self.scans(subjects) if names else []
+        return {n: np.array([bank.columns[n].values[s] for s in scans]) for n in names if bank}
 
     def noise(self, subject: int) -> Streams:
         return lambda name, count: uniforms((self.seed, self.split, subject, name), count).tolist()
@@ -75,7 +87,7 @@ class Population:
         """The values for many subjects at once, of variables that need no anatomy."""
         noise = partial(self.noise_rows, subjects)
         columns = self.recipe.model.solve_columns(
-            lambda *_: np.empty(0), noise, len(subjects), names
+            lambda *_: np.empty(0), noise, len(subjects), names, self.observed(subjects)
         )
         for failed in np.flatnonzero(np.isnan([*columns.values()]).any(axis=0)):
             self.spec(subjects[failed], only=names)  # It raises, and says why.

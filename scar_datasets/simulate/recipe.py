@@ -10,9 +10,13 @@ from typing import Any
 import yaml
 
 from scar_datasets.anatomy.atlas import Atlas, load_atlas
+from scar_datasets.anatomy.brain import Brain
 from scar_datasets.anatomy.freesurfer import REGIONS
+from scar_datasets.anatomy.variation import Variation
+from scar_datasets.brains.sources import DEFAULT_SPREAD, TEMPLATE, open_bank, relative_to
 from scar_datasets.causal.equations import PythonEquation
 from scar_datasets.causal.model import Model, Variable
+from scar_datasets.causal.noise import Key
 from scar_datasets.effects.effect import Output, Setup
 from scar_datasets.effects.registry import all_effects
 from scar_datasets.effects.volume.volume import VolumeControl
@@ -20,6 +24,7 @@ from scar_datasets.errors import RecipeError, ScarError, suggest
 from scar_datasets.inputs.checks import number, whole
 from scar_datasets.inputs.yaml_text import MAX_BYTES, parse_yaml
 from scar_datasets.sample import CONTRASTS
+from scar_datasets.simulate.covariates import covariate, with_covariates
 from scar_datasets.simulate.lookalikes import check_lookalikes
 from scar_datasets.simulate.names import Names
 from scar_datasets.simulate.random_recipe import random_equations
@@ -34,7 +39,7 @@ MAX_SPLITS = 20
 MAX_SPREAD = 1.5
 BAND_RANGE = (1, 12)
 _KEYS = ("name", "description", "splits", "anatomy", "variables", "hidden", "bands", "contrasts")
-_ANATOMY_KEYS = ("atlas", "spread", "field_of_view")
+_ANATOMY_KEYS = ("atlas", "brains", "spread", "field_of_view")
 
 
 class Recipe:
@@ -71,10 +76,16 @@ class Recipe:
         self.atlas_source = str(anatomy.get("atlas", "default"))
         if self.atlas_source != "default":
             self.atlas_source = str(Path(self.atlas_source).expanduser().resolve())
-        self.spread = number("spread", anatomy.get("spread", 1), 0, MAX_SPREAD)
+        brains = anatomy.get("brains") or TEMPLATE
+        if self.atlas_source != "default" and str(brains).strip().lower() != TEMPLATE:
+            raise RecipeError("Real `brains` vary by the default atlas's modes; leave out `atlas`.")
+        self.bank = open_bank(brains)
+        """The real brains that subjects start from, or None for the atlas's template."""
+        spread = anatomy.get("spread", DEFAULT_SPREAD if self.bank else 1)
+        self.spread = number("spread", spread, 0, MAX_SPREAD)
         self.field_of_view = _field_of_view(anatomy.get("field_of_view"))
         regions = REGIONS if self.atlas_source == "default" else self.atlas.brain.regions
-        self.names = Names(regions, all_effects(), _plain)
+        self.names = Names(regions, all_effects(), _plain, self.bank.columns if self.bank else ())
         self.bands = {
             self._region(typed): number(f"The band of {typed}", width, *BAND_RANGE)
             for typed, width in _mapping("bands", bands).items()
@@ -83,6 +94,8 @@ class Recipe:
         """The synthesised channels. Without any, the image is the brain's own T1."""
         self._set_equations({}, self.names.by_canonical_name(_mapping("variables", variables)))
         check_lookalikes(self.model, self.names)
+        if self.bank:
+            self.bank.split_people(self.splits)
         self.hidden = self._hidden(hidden)
         self.interventions: dict[str, str] = {}
         """The equations that `do` has put in."""
@@ -111,11 +124,12 @@ class Recipe:
     def from_yaml(
         cls, text: str | bytes, *, folder: Path = Path(), name: str = "recipe"
     ) -> "Recipe":
-        """Parse a recipe. The path of its atlas is relative to `folder`."""
+        """Parse a recipe. The paths of its atlas and its brains are relative to `folder`."""
         content = _keys(parse_yaml(text), _KEYS, "A recipe")
         anatomy = _keys(_mapping("anatomy", content.get("anatomy")), _ANATOMY_KEYS, "`anatomy`")
         if anatomy.get("atlas", "default") != "default":
             anatomy["atlas"] = folder / Path(str(anatomy["atlas"])).expanduser()
+        anatomy["brains"] = relative_to(folder, anatomy.get("brains"))
         content["name"] = content.get("name") or name
         content.setdefault("variables", {})
         content["anatomy"] = anatomy
@@ -156,6 +170,8 @@ class Recipe:
     def to_yaml(self, *, atlas: str | None = None) -> str:
         """The recipe as text, interventions included. A callable appears by its name alone."""
         anatomy: dict[str, Any] = {"atlas": atlas or self.atlas_source, "spread": self.spread}
+        if self.bank:
+            anatomy["brains"] = self.bank.source
         if self.field_of_view:
             anatomy["field_of_view"] = list(self.field_of_view)
         content = {
@@ -174,6 +190,33 @@ class Recipe:
     @property
     def atlas(self) -> Atlas:
         return load_atlas(self.atlas_source)
+
+    def scan_of(self, identity: Key) -> int:
+        """With real brains, the place in the bank of the scan that a subject starts from."""
+        assert self.bank
+        return self.bank.choose(self.splits, identity)
+
+    def brain_of(self, identity: Key) -> tuple[Brain, Variation]:
+        """The brain that a subject starts from, and the variation around it."""
+        return self.bank.load(self.scan_of(identity)) if self.bank else self.typical_brain
+
+    @property
+    def typical_brain(self) -> tuple[Brain, Variation]:
+        """The template, or the real brain that stands for the others in the graph and schema."""
+        if self.bank:
+            return self.bank.load(self.bank.typical)
+        return self.atlas.brain, self.atlas.variation
+
+    @property
+    def covariates(self) -> list[str]:
+        """The variables that are columns of the real brains' table."""
+        return [name for name in self.model if name in self.bank.columns] if self.bank else []
+
+    def without_names(self) -> "Recipe":
+        """The same recipe as it is stored: without a user's path, or their names for people."""
+        changed = copy.copy(self)
+        changed.bank = self.bank and self.bank.without_names()
+        return changed
 
     @property
     def reported(self) -> list[str]:
@@ -231,6 +274,8 @@ class Recipe:
                 f"`do` maps names to values, as in {{'A': 90}}, but is {interventions!r:.60}."
             )
         for typed in interventions:
+            if (name := self.names.canonical(typed)) in self.names.covariates.values():
+                covariate(name, None)  # It raises, and says why.
             self.names.look_up(typed, {**self.model, **self.names.regions, **self.names.settings})
         return self.names.by_canonical_name(interventions)
 
@@ -247,6 +292,7 @@ class Recipe:
         if len(declared) > MAX_VARIABLES:
             raise RecipeError(f"{len(declared)} variables are over the limit of {MAX_VARIABLES}.")
         variables = {**kept, **{n: self.names.variable(n, new[n], declared) for n in new}}
+        variables = with_covariates(variables, self.bank)
         setup = Setup(variables, self.names.regions, self.bands, self.contrasts)
         if any(effect.needs_contrasts and effect.is_used(setup) for effect in self.names.effects):
             self.contrasts = self.contrasts or CONTRASTS

@@ -83,17 +83,22 @@ def _at_extremes(noise: ColumnStreams, draws: Mapping[str, int], size: int) -> C
 
 def _try_hardest(simulation: Simulation, noise: ColumnStreams, count: int) -> None:
     population, recipe = simulation.population, simulation.population.recipe
-    brain, variation = recipe.atlas.brain, recipe.atlas.variation
+    brain, variation = recipe.typical_brain
     prefix = population.seed, population.split
     ranks = uniform_rows(prefix, range(count), ("anatomy", 0), variation.modes)
     scores = recipe.spread * ndtri(ranks)
-    natural = dict(zip(brain.regions, variation.estimate_volumes(scores).T, strict=True))
+    estimates = variation.estimate_volumes(scores)
+    if recipe.bank:
+        own = [recipe.bank.scans[scan].volumes for scan in population.scans(range(count))]
+        estimates *= np.maximum(own, 1e-3) / np.exp(variation.log_volumes[0])
+    natural = dict(zip(brain.regions, estimates.T, strict=True))
 
     def baseline(region: str, causes: Mapping[str, np.ndarray]) -> np.ndarray:
         values: dict = {**recipe.defaults, **causes}
         return natural[region] * prod(effect.volume_scale(values) for effect in recipe.effects)
 
-    solve = partial(recipe.model.solve_columns, baseline, noise, count)
+    observed = population.observed(range(count))
+    solve = partial(recipe.model.solve_columns, baseline, noise, count, None, observed)
     values = solve()
     if recipe.has_callables:
         _check_repeatable(values, solve(), recipe.model.order)

@@ -99,10 +99,10 @@ def draw_scores(variation: Variation, spread: float, identity: Key, attempt: int
 
 
 def _subject(recipe: Recipe, identity: Key, variables: Mapping[str, float]) -> Subject:
-    atlas, values = recipe.atlas, {**recipe.defaults, **variables}
-    grid = Grid.covering(recipe.field_of_view or atlas.variation.field_of_view, 1)
+    (brain, variation), values = recipe.brain_of(identity), {**recipe.defaults, **variables}
+    grid = Grid.covering(recipe.field_of_view or variation.field_of_view, 1)
     scale = prod(effect.volume_scale(values) for effect in recipe.effects)
-    return Subject(atlas.brain, atlas.variation, grid, identity, values, scale)
+    return Subject(brain, variation, grid, identity, values, scale)
 
 
 def _ml(voxels: int, scale: float) -> float:
@@ -110,10 +110,10 @@ def _ml(voxels: int, scale: float) -> float:
 
 
 def _baseline_warp(recipe: Recipe, identity: Key, causes: Mapping[str, float]) -> Warp:
-    return _deform_counted(recipe.atlas.brain, recipe, identity, tuple(causes.items()))
+    return _deform_counted(recipe.brain_of(identity)[0], recipe, identity, tuple(causes.items()))
 
 
-@derived(keep=RECENT)
+@derived(keep=RECENT, per_subject=True)
 def _deform_counted(
     brain: Brain, recipe: Recipe, identity: Key, causes: tuple[tuple[str, float], ...]
 ) -> Warp:
@@ -125,7 +125,7 @@ def _deform_counted(
     return warp
 
 
-@derived(keep=RECENT)
+@derived(keep=RECENT, per_subject=True)
 def _draw_anatomy(brain: Brain, variation: Variation, spread: float, identity: Key) -> Anatomy:
     """The first draw that neither folds nor comes near the image's faces."""
     grid = Grid.covering(variation.field_of_view, 1)
@@ -140,6 +140,6 @@ def _draw_anatomy(brain: Brain, variation: Variation, spread: float, identity: K
     )
 
 
-@derived(keep=RECENT)
+@derived(keep=RECENT, per_subject=True)
 def _count(_brain: Brain, warp: Warp, grid: Grid) -> np.ndarray:
     return warp.count(grid)

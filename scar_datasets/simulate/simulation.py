@@ -15,6 +15,7 @@ from scar_datasets.render.sampling import count_labels
 from scar_datasets.render.scene import Scene
 from scar_datasets.render.warp import Warp
 from scar_datasets.sample import LazySample, Schema
+from scar_datasets.simulate.covariates import PERSON
 from scar_datasets.simulate.population import Population, Spec
 from scar_datasets.simulate.recipe import Do
 from scar_datasets.simulate.shaping import Shape, shape_subject
@@ -42,7 +43,7 @@ class Simulation:
     @cached_property
     def schema(self) -> Schema:
         recipe = self.population.recipe
-        brain, variation = recipe.atlas.brain, recipe.atlas.variation
+        brain, variation = recipe.typical_brain
         return Schema(
             name=recipe.name,
             description=recipe.description,
@@ -54,6 +55,7 @@ class Simulation:
             field_of_view=list(recipe.field_of_view or variation.field_of_view.tolist()),
             resolution=self.resolution,
             dag=self.population.dag,
+            identifiers={PERSON: "string"} if recipe.bank else {},
         )
 
 
@@ -129,6 +131,11 @@ class RenderedSample(LazySample):
         volume = self._population.recipe.volume
         controlled = {name: variables[name] for name in volume.variables} if volume else {}
         return self.shape.to_ml(self._counts) | controlled
+
+    def identifier(self, key: str) -> str | int:
+        bank, (scan,) = self._population.recipe.bank, self._population.scans([self.id])
+        assert bank
+        return bank.scans[scan].person
 
     def _with_ids(self, voxels: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         return voxels | {"labels": self.shape.subject.brain.regions.to_ids(voxels["labels"])}

@@ -17,6 +17,7 @@ def features(schema: Schema, image_type: str = "float32") -> datasets.Features:
     }
     return datasets.Features(
         id=datasets.Value("int64"),
+        **{key: datasets.Value(kind) for key, kind in schema.identifiers.items()},
         **voxels,
         affine=datasets.Array2D((4, 4), "float64"),
         variables=numbers(schema.variables),

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from scar_datasets.brains.sources import TEMPLATE
 from scar_datasets.errors import StoreError
 from scar_datasets.inputs.checks import check_format_version, one_of
 from scar_datasets.outputs.files import sha256
@@ -17,6 +18,7 @@ from scar_datasets.store.migrations import migrate_manifest
 
 FORMAT_VERSION = 2
 MANIFEST, CARD, RECIPE, ATLAS = "manifest.json", "README.md", "recipe.yaml", "atlas.npz"
+LICENSE = "LICENSE"
 MAX_BYTES = 2**29
 FOLDERS = {"tabular": "tabular", "parquet": "data", "zarr": "zarr", "nifti": "nifti"}
 """Each format's folder, which has one folder for each split. `tabular` is always written."""
@@ -55,6 +57,10 @@ class Manifest:
     digest: str
     """Names the data. A partial download keeps the digest of the whole."""
     files: dict[str, Checksum]
+    brains: str = TEMPLATE
+    """The name of a bank; or for a user's scans, `private:` and a digest."""
+    brains_digest: str = ""
+    """Of the real scans, and of the columns of their table that the recipe reads."""
 
     @classmethod
     def describing(
@@ -75,6 +81,8 @@ class Manifest:
             renderable=not recipe.has_callables,
             digest="",
             files={},
+            brains=recipe.bank.without_names().source if recipe.bank else TEMPLATE,
+            brains_digest=recipe.bank.digest(recipe.covariates) if recipe.bank else "",
         )
 
     def to_bytes(self) -> bytes:

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from scar_datasets.errors import StoreError
 from scar_datasets.outputs.files import atomic
-from scar_datasets.sample import NUMBER_KEYS, Sample, Schema
+from scar_datasets.sample import Sample, Schema
 from scar_datasets.store.files import Files
 from scar_datasets.store.manifest import Manifest
 
@@ -74,9 +74,9 @@ def write_table(path: Path, schema: Schema, rows: Sequence[Mapping[str, Any]]) -
         )
 
 
-def read_table(content: bytes) -> list[dict[str, Any]]:
+def read_table(content: bytes, schema: Schema) -> list[dict[str, Any]]:
     file = pq.ParquetFile(pa.BufferReader(content))
-    return file.read(NUMBER_KEYS, use_threads=False).to_pylist()
+    return file.read(schema.row_keys, use_threads=False).to_pylist()
 
 
 class ParquetReader:
@@ -100,7 +100,7 @@ class ParquetReader:
             table = self._read_row(path, row)
             if table["id"].to_pylist() != [subject]:
                 raise ValueError("it holds other subjects")
-            sample = {key: table[key][0].as_py() for key in NUMBER_KEYS}
+            sample = {key: table[key][0].as_py() for key in self._manifest.schema.row_keys}
             for key, shape in self._manifest.schema.voxel_shapes.items():
                 values = table[key].chunk(0)
                 values = getattr(values, "storage", values)
@@ -120,7 +120,8 @@ class ParquetReader:
         file = pq.ParquetFile(
             part, metadata=metadata, pre_buffer=False, page_checksum_verification=True
         )
-        columns = ["id", *self._manifest.schema.voxel_shapes, *NUMBER_KEYS]
+        schema = self._manifest.schema
+        columns = ["id", *schema.voxel_shapes, *schema.row_keys]
         return file.read_row_group(row, columns, use_threads=False)
 
     def _read_footer(self, path: str) -> bytes:

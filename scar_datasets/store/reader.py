@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 from propcache import cached_property
 
+from scar_datasets.brains.bank import PRIVATE, Bank
+from scar_datasets.brains.sources import NAMES, open_bank
 from scar_datasets.effects.registry import all_effects
-from scar_datasets.errors import StoreError
+from scar_datasets.errors import ScarError, StoreError
 from scar_datasets.inputs.yaml_text import parse_yaml
 from scar_datasets.render.float16 import widen
 from scar_datasets.render.grid import Window
-from scar_datasets.sample import NUMBER_KEYS, LazySample, Schema
+from scar_datasets.sample import LazySample, Schema
 from scar_datasets.simulate.recipe import Recipe
 from scar_datasets.store import parquet_format
 from scar_datasets.store.files import LocalFiles, open_files
@@ -63,14 +65,24 @@ class StoredDataset:
         atlas = str(self.files.local(ATLAS)) if ATLAS in manifest.files else "default"
         nodes = json.loads(manifest.schema.dag)["nodes"]
         plain = [node["id"] for node in nodes if node["kind"] == "variable"]
-        recipe = Recipe(
-            **content | {"anatomy": content["anatomy"] | {"atlas": atlas}}, _plain=plain
-        )
+        anatomy = content["anatomy"] | {"atlas": atlas, "brains": self._bank(refusal)}
+        recipe = Recipe(**content | {"anatomy": anatomy}, _plain=plain)
+        if recipe.bank and recipe.bank.digest(recipe.covariates) != manifest.brains_digest:
+            raise StoreError(f"{refusal}: its scans, or their table, differ from those here.")
         if recipe.atlas.digest != manifest.atlas_digest:
             raise StoreError(
                 f"{refusal}: its atlas differs from the one here, so they would be other brains."
             )
         return recipe.do(manifest.do)
+
+    def _bank(self, refusal: str) -> Bank | None:
+        """A dataset names no folder, so one from elsewhere cannot have ours read."""
+        if not (source := self.manifest.brains).startswith(PRIVATE) and source not in NAMES:
+            raise StoreError(f"{refusal}: it has the brains {source!r:.60}; update scar-datasets.")
+        try:
+            return open_bank(source)
+        except ScarError as error:
+            raise StoreError(f"{refusal}. {error}") from error
 
     def read(self, path: str) -> bytes:
         """A whole file, verified."""
@@ -82,13 +94,14 @@ class StoredDataset:
             raise StoreError(f"{self.files}/{path} is damaged: its checksum is not the manifest's.")
         return content
 
-    def numbers(self, split: str, subject: int) -> dict[str, dict[str, float]]:
+    def numbers(self, split: str, subject: int) -> dict[str, Any]:
         index, row = divmod(subject, parquet_format.TABULAR_ROWS)
         path = f"tabular/{split}/{parquet_format.file_name(index)}"
         if (table := self._tables.get(path)) is None:
             if len(self._tables) >= CACHED_TABLES:
                 self._tables = {}
-            table = self._tables[path] = parquet_format.read_table(self.read(path))
+            table = parquet_format.read_table(self.read(path), self.manifest.schema)
+            self._tables[path] = table
         return table[row]
 
     def voxels(self, split: str, subject: int) -> dict[str, Any]:
@@ -129,11 +142,17 @@ class _StoredSample(LazySample):
     def __init__(self, dataset: StoredDataset, split: str, subject: int) -> None:
         super().__init__(dataset.manifest.schema, subject)
         self._dataset, self._split = dataset, split
-        self._numbers: dict[str, dict[str, float]] = {}
+        self._numbers: dict[str, Any] = {}
 
     def numbers(self, key: str) -> dict[str, float]:
+        return dict(self._row()[key])
+
+    def identifier(self, key: str) -> str | int:
+        return self._row()[key]
+
+    def _row(self) -> dict[str, Any]:
         self._numbers = self._numbers or self._dataset.numbers(self._split, self.id)
-        return dict(self._numbers[key])
+        return self._numbers
 
     def voxels(self, window: Window) -> dict[str, np.ndarray]:
         parts = {key: array[:, *window] for key, array in self._stored.items()}
@@ -143,5 +162,5 @@ class _StoredSample(LazySample):
     def _stored(self) -> dict[str, np.ndarray]:
         stored = self._dataset.voxels(self._split, self.id)
         # Parquet brings the numbers along, which spares the request for the table.
-        self._numbers |= {key: stored.pop(key) for key in NUMBER_KEYS if key in stored}
+        self._numbers |= {key: stored.pop(key) for key in self.schema.row_keys if key in stored}
         return stored

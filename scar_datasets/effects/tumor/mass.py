@@ -25,7 +25,7 @@ SWOLLEN_SHARE = 0.6
 """The share of a lesion's volume that swells."""
 
 
-@derived(keep=4)
+@derived(keep=4, per_subject=True)
 def mass_effect(
     brain: Brain, variation: Variation, centre: Site, volume: float, strength: float
 ) -> Shift:
