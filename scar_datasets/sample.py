@@ -36,11 +36,18 @@ class Schema:
     dag: str
     identifiers: dict[str, str] = field(default_factory=dict, kw_only=True)
     """The keys beside `id` that say who a subject is, such as `brain`, with their Arrow types."""
+    structures: dict[str, list[str]] = field(default_factory=dict, kw_only=True)
+    """The groups and parcels that the recipe names, and the regions and parcels in each."""
+
+    @cached_property
+    def volumes(self) -> list[str]:
+        """The keys of `volumes` and `baseline`."""
+        return [*self.regions, *self.structures]
 
     @cached_property
     def columns(self) -> list[str]:
-        """Those of a table: `id`, the variables, and then the other regions."""
-        return list(dict.fromkeys(["id", *self.variables, *self.regions]))
+        """Those of a table: `id`, the variables, and then the other volumes."""
+        return list(dict.fromkeys(["id", *self.variables, *self.volumes]))
 
     def row(self, sample: Mapping[str, Any]) -> list[Any]:
         """A sample's values under `columns`."""

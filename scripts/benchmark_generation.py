@@ -38,7 +38,8 @@ for sample in scar.load_dataset("scar/chain", "train", size=10**6).take(size):
 
 
 def targets(*regions: str) -> scar.Recipe:
-    return scar.Recipe(variables=dict.fromkeys(regions, "baseline * uniform(0.8, 1.2)"))
+    variables = dict.fromkeys(regions, "baseline * uniform(0.8, 1.2)")
+    return scar.Recipe(variables=variables, anatomy={"neighbours": "free"})
 
 
 @click.command(help=__doc__)
@@ -55,8 +56,8 @@ def main(memory_subjects: int) -> None:
         ("`chain` at 2 mm", "chain", {"resolution": 2}, 60, 0.25),
         ("`chain` at 3 mm", "chain", {"resolution": 3}, 30, None),
         ("`chain` at 0.7 mm", "chain", {"resolution": 0.7}, 10, None),
-        ("A cortex target", targets("left_cerebral_cortex"), {}, 15, 2.5),
-        ("Ten deep targets", targets(*DEEP), {}, 20, 1.5),
+        ("A cortex target, free", targets("left_cerebral_cortex"), {}, 15, 2.5),
+        ("Ten deep targets, free", targets(*DEEP), {}, 20, 1.5),
         (
             "A random graph of 30 variables, 8 of them regions",
             scar.Recipe.random(22, 8),

@@ -36,7 +36,9 @@ def table_one(folder: Path, workers: int, region: str) -> pd.DataFrame:
     cause, effect = (
         variable.equation.text for variable in scar.Recipe.load("chain").model.values()
     )
-    recipe = scar.Recipe(variables={"A": cause, region: effect}, anatomy={"spread": 0.3})
+    recipe = scar.Recipe(
+        variables={"A": cause, region: effect}, anatomy={"spread": 0.3, "neighbours": "free"}
+    )
     audit = Audit.measure(scar.Cohort(recipe), workers=workers)
     if region == REGIONS[0]:
         audit.write(folder / "audit")

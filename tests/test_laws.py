@@ -13,7 +13,7 @@ from scar_datasets.effects.registry import BUILT_IN
 REGIONS = ["left_lateral_ventricle", "left_hippocampus", "right_putamen"]
 SETTINGS = {n: s for effect in BUILT_IN for n, s in effect.settings_for(REGIONS[2:]).items()}
 POSITION = ["tumor.x", "tumor.y", "tumor.z"]
-VOLUME_TOLERANCE = 0.005
+VOLUME_TOLERANCE = {"rel": 0.01, "abs": 0.006}
 WEIGHTLESS = {"tumor.volume": 100, "tumor.mass_effect": 0, REGIONS[0]: "baseline + 0 * A"}
 
 
@@ -79,10 +79,11 @@ def test_setting_a_variable_to_its_own_value_gives_the_same_subject(lines, pick)
 
 
 @settings(max_examples=20)
-@given(equations(), st.integers(0, 99), st.floats(0, 1))
-@example({"left_lateral_ventricle": "baseline", "left_hippocampus": "baseline"}, 1, 1)
-def test_only_descendants_in_the_full_graph_move(lines, pick, share):
-    cohort = open_cohort(lines, resolution=8)
+@given(equations(), st.integers(0, 99), st.floats(0, 1), st.sampled_from(["held", "free"]))
+@example({"left_lateral_ventricle": "baseline", "left_hippocampus": "baseline"}, 1, 1, "free")
+@example({"left_lateral_ventricle": "baseline", "left_hippocampus": "baseline"}, 2, 0, "held")
+def test_only_descendants_in_the_full_graph_move(lines, pick, share, neighbours):
+    cohort = open_cohort(lines, resolution=8, neighbours=neighbours)
     name = ["A", *lines][pick % (1 + len(lines))]
     _, low, high = SETTINGS.get(name, (0, 0, 1))
     value = f"{0.6 + 0.7 * share} * baseline" if name in REGIONS else low + share * (high - low)
@@ -97,7 +98,7 @@ def test_only_descendants_in_the_full_graph_move(lines, pick, share):
     assert nx.is_directed_acyclic_graph(cohort.full_graph)
     downstream = {name, *nx.descendants(graph, name)}
     for column in before.keys() - downstream:
-        tolerance = 0 if column in pair[0]["variables"] else VOLUME_TOLERANCE
-        assert after[column] == pytest.approx(before[column], rel=tolerance, abs=0), column
+        tolerance = {"rel": 0, "abs": 0} if column in pair[0]["variables"] else VOLUME_TOLERANCE
+        assert after[column] == pytest.approx(before[column], **tolerance), column
     if "image" not in downstream:
         assert (pair[0]["image"] == pair[1]["image"]).all()

@@ -23,6 +23,7 @@ from scar_datasets.outputs.files import atomic, sha256
 
 FORMAT_VERSION = 2
 BUNDLED = Path(__file__).with_name("default.npz")
+BUNDLED_PARCELS = BUNDLED.with_name("default_parcels.npz")
 MAX_BYTES = 2**31
 ATLAS_FILES = Outputs("atlas", beside=["-check.png"])
 _VARIATION = [field.name for field in fields(Variation) if field.name != "frame"]
@@ -100,13 +101,18 @@ def _read(path: Path, _modified: int) -> Atlas:
         _check_consistent(arrays, len(regions))
         labels = LabelMap(arrays["cells"], arrays["patterns"])
         variation = Variation(**{name: arrays[name] for name in _VARIATION})
-        brain = Brain(arrays["template"], labels, regions)
+        brain = Brain(arrays["template"], labels, regions, _parcels() if path == BUNDLED else None)
         return Atlas(brain, variation, str(header["credits"]), path)
     except (
         *(OSError, ValueError, KeyError, TypeError, AttributeError),
         *(zipfile.BadZipFile, zlib.error),
     ) as error:
         raise AtlasError(f"{path} is not a usable atlas: {error}") from error
+
+
+def _parcels() -> np.ndarray:
+    with np.load(BUNDLED_PARCELS) as file:
+        return file["muse"]
 
 
 def _regions(header: dict[str, Any]) -> Regions:

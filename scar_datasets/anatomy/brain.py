@@ -25,6 +25,9 @@ class Brain:
     """A T1, uint8 `[X, Y, Z]`, where 255 is intensity 1. Its faces are background."""
     labels: LabelMap
     regions: Regions
+    parcels: np.ndarray | None = None
+    """uint8 `[X, Y, Z]`: wherever a cell of `labels` holds cerebral cortex, the even id of its
+    parcel in `anatomy.parcels`. The side is that of the label."""
     _derived: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False)
     is_scan: bool = field(default=False, kw_only=True)
     """Whether `image` is one real scan, which `render.sharp` reads and whose texture is kept."""

@@ -11,6 +11,7 @@ import numpy as np
 Tissue = Literal["cortex", "white_matter", "deep_grey", "ventricle", "csf", "other"]
 Side = Literal["left", "right", "middle"]
 TISSUES: tuple[Tissue, ...] = get_args(Tissue)
+FLUIDS: tuple[Tissue, ...] = ("ventricle", "csf")
 SIDES: tuple[Side, ...] = get_args(Side)
 MAX_REGIONS = 255
 MAX_ID = 2**16 - 1

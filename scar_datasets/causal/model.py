@@ -31,6 +31,8 @@ class Variable:
     inputs: Mapping[str, str]
     """Each name in the equation, as typed, and the variable or `baseline` that it stands for."""
     limits: tuple[float, float] = (-math.inf, math.inf)
+    after: Sequence[str] = ()
+    """Further variables that its `baseline` is given, beside the model's `baseline_causes`."""
 
     @cached_property
     def parents(self) -> list[str]:
@@ -66,7 +68,7 @@ class Model(dict[str, Variable]):
     def parents(self, name: str) -> list[str]:
         """A variable's direct causes, those of its baseline included."""
         shared = self.baseline_causes if self[name].uses_baseline else []
-        return list(dict.fromkeys([*self[name].parents, *shared]))
+        return list(dict.fromkeys([*self[name].parents, *shared, *self[name].after]))
 
     def upstream(self, names: Iterable[str]) -> list[str]:
         """The named variables and all their ancestors, causes first."""
@@ -85,8 +87,8 @@ class Model(dict[str, Variable]):
     ) -> dict[str, float]:
         """Evaluate one subject's equations, or `only` some and their ancestors, but no `observed`.
 
-        `baseline` gets a variable's name and the values of `baseline_causes`. It gets no others,
-        so a baseline cannot depend on a variable from which the graph has no edge.
+        `baseline` gets a variable's name and the values of `baseline_causes` and `after`, and no
+        others, so it cannot depend on a variable from which the graph has no edge.
 
         Raises:
             RecipeError: An equation fails, or gives a value outside its variable's limits.
@@ -97,7 +99,8 @@ class Model(dict[str, Variable]):
                 continue
             variable = self[name]
             if variable.uses_baseline:
-                values[BASELINE] = baseline(name, {c: values[c] for c in self.baseline_causes})
+                causes = (*self.baseline_causes, *variable.after)
+                values[BASELINE] = baseline(name, {cause: values[cause] for cause in causes})
             inputs = {typed: values[meant] for typed, meant in variable.inputs.items()}
             try:
                 values[name] = value = variable.equation(inputs, partial(noise, name))
@@ -122,7 +125,8 @@ class Model(dict[str, Variable]):
                 continue
             variable = self[name]
             if variable.uses_baseline:
-                values[BASELINE] = baseline(name, {c: values[c] for c in self.baseline_causes})
+                causes = (*self.baseline_causes, *variable.after)
+                values[BASELINE] = baseline(name, {cause: values[cause] for cause in causes})
             inputs = {typed: values[meant] for typed, meant in variable.inputs.items()}
             column = variable.equation.column(inputs, partial(noise, name), size)
             low, high = variable.limits

@@ -8,6 +8,7 @@ import numpy as np
 
 from scar_datasets.anatomy.brain import Brain
 from scar_datasets.anatomy.regions import Regions
+from scar_datasets.anatomy.structures import Structures
 from scar_datasets.anatomy.variation import Variation
 from scar_datasets.causal.model import Variable
 from scar_datasets.causal.noise import Key
@@ -49,6 +50,10 @@ class Setup:
     regions: Regions
     bands: Mapping[str, float]
     contrasts: tuple[str, ...]
+    structures: Structures
+    """The regions, and the parcels and groups that are made of them."""
+    neighbours: str = "held"
+    wants_parcels: bool = False
 
 
 @dataclass(frozen=True)
@@ -92,7 +97,7 @@ class Probes:
     values: Mapping[str, np.ndarray]
     """`[N]` for each variable, and for each setting that the recipe leaves out."""
     baselines: Mapping[str, np.ndarray]
-    """`[N]` for each region: an estimate, in ml."""
+    """`[N]` for each region, and each group or parcel of the recipe: an estimate, in ml."""
 
 
 class Effect:

@@ -6,6 +6,7 @@ from typing import TypeVar
 from scar_datasets.effects.contrasts import Contrasts
 from scar_datasets.effects.effect import Effect
 from scar_datasets.effects.head import HeadShape
+from scar_datasets.effects.parcels import ParcelMap
 from scar_datasets.effects.scanner import Scanner
 from scar_datasets.effects.tumor.tumor import Tumor
 from scar_datasets.effects.volume.volume import VolumeControl
@@ -17,6 +18,7 @@ BUILT_IN: tuple[type[Effect], ...] = (
     Contrasts,
     Tumor,
     VolumeControl,
+    ParcelMap,
     Scanner,
 )
 _RESERVED_KEYS = "id image labels affine variables volumes baseline dag"

@@ -70,7 +70,7 @@ def render_card(manifest: Manifest, cohort: Cohort) -> str:
         f"{name}: {variable.equation.text}"
         + ("  # hidden" if name in recipe.hidden else "")
         + ("  # set by do()" if name in manifest.do else "")
-        for name, variable in recipe.model.items()
+        for name, variable in recipe.declared.items()
     )
     shaping = (p for name, found in parents.items() if name not in recipe.model for p in found)
     card = DatasetCard.from_template(

@@ -1,5 +1,6 @@
 """Write a dataset: in parallel, resumably, and the same whoever writes it."""
 
+import re
 import shutil
 import sys
 import tempfile
@@ -111,6 +112,9 @@ def generate(
 def _job(manifest: Manifest, recipe: str) -> dict[str, Any]:
     """All that decides a dataset's content."""
     settings = {k: v for k, v in asdict(manifest).items() if k not in ("schema", "digest", "files")}
+    # Format 1 has no such line, and its neighbours were free. They matter only to volume control.
+    moot = "free" if "volume" in manifest.effect_versions else "free|held"
+    recipe = re.sub(rf"^  neighbours: ({moot})\n", "", recipe, count=1, flags=re.MULTILINE)
     return {
         "recipe's name": manifest.schema.name,
         "resolution": manifest.schema.resolution,

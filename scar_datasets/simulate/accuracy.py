@@ -6,9 +6,24 @@ from scar_datasets.sample import LazySample
 
 
 def counted_volumes(sample: LazySample) -> dict[str, float]:
-    """Each region's ml in a sample's `labels`; and all that is marked in a map, as `MAP.volume`."""
-    schema, labels = sample.schema, sample["labels"]
+    """The ml of each region and group in a sample's `labels`, and of each map as `MAP.volume`.
+
+    Structures that take part of a cortex are counted only if the sample has `parcels`.
+    """
+    schema = sample.schema
     ml = schema.resolution**3 / 1000
-    counts = np.bincount(labels[labels > 0], minlength=max(schema.regions.values()) + 1) * ml
+
+    def count(key: str, ids: dict[str, int]) -> dict[str, float]:
+        voxels = sample[key]
+        counts = np.bincount(voxels[voxels > 0], minlength=max(ids.values()) + 1) * ml
+        return {name: float(counts[id_]) for name, id_ in ids.items()}
+
+    regions = count("labels", schema.regions)
+    parts = regions | (count("parcels", schema.maps["parcels"]) if "parcels" in schema.maps else {})
+    structures = {
+        name: sum(parts[member] for member in members)
+        for name, members in schema.structures.items()
+        if parts.keys() >= set(members)
+    }
     maps = {f"{key}.volume": np.count_nonzero(sample[key]) * ml for key in schema.maps}
-    return {name: float(counts[id_]) for name, id_ in schema.regions.items()} | maps
+    return regions | structures | maps

@@ -7,9 +7,6 @@ from scar_datasets.simulate.covariates import KIND, PERSON
 from scar_datasets.simulate.recipe import Recipe
 
 IMAGE = "image"
-SPILLOVER_ML_PER_ML = 0.005
-SPILLOVER_RELATIVE = 0.005
-"""A neighbour is listed if it takes up 0.5% of a change, or moves by 0.1% for a change of 20%."""
 
 
 def node_link(recipe: Recipe) -> dict[str, Any]:
@@ -19,20 +16,23 @@ def node_link(recipe: Recipe) -> dict[str, Any]:
     them.
     """
     model, (brain, variation) = recipe.model, recipe.typical_brain
-    natural = [r for r in brain.regions if r not in model or model[r].uses_baseline]
-    parents = {name: model.parents(name) for name in model}
-    if model.baseline_causes:
-        parents |= {region: model.baseline_causes for region in natural if region not in model}
+    declared = recipe.declared
+    volumes = dict.fromkeys([*brain.regions, *recipe.structures])
+    natural = [r for r in volumes if r not in model or model[r].uses_baseline]
+    parents = {name: model.parents(name) for name in declared}
+    for region in natural:
+        if region not in declared and (model.baseline_causes or region in model):
+            parents[region] = model.baseline_causes
     latent = ["anatomy"] * (recipe.spread > 0)
     latent += [cause for effect in recipe.effects for cause in effect.latent_causes()]
-    spillover = recipe.volume.spillover(brain, variation) if recipe.volume else {}
+    is_one_of_many = bool(recipe.bank and len(recipe.bank.scans) > 1)
+    spillover = recipe.volume.spillover(brain, variation, is_one_of_many) if recipe.volume else {}
     truths = {
         "latent": [{"id": cause, "children": natural} for cause in latent]
         + _person_as_a_cause(recipe, natural),
         "spillover": [
-            {"source": source, "target": target, "ml_per_ml": round(absolute, 4)}
-            for (source, target), (absolute, relative) in spillover.items()
-            if abs(absolute) > SPILLOVER_ML_PER_ML or abs(relative) > SPILLOVER_RELATIVE
+            {"source": source, "target": target, "ml_per_ml": round(gain, 4) + 0.0}
+            for (source, target), gain in spillover.items()
         ],
     }
     dag = {
@@ -42,8 +42,8 @@ def node_link(recipe: Recipe) -> dict[str, Any]:
         "nodes": [
             {
                 "id": name,
-                "kind": model[name].kind if name in model else "region",
-                "equation": model[name].equation.text if name in model else "",
+                "kind": model[name].kind if name in declared else "region",
+                "equation": model[name].equation.text if name in declared else "",
                 "hidden": name in recipe.hidden,
             }
             | ({"intervenable": False} if name in recipe.covariates else {})

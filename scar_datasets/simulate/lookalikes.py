@@ -38,6 +38,7 @@ _QUALIFIERS = """
     inferior intracranial isthmus l lat lateral left level lh medial middle nucleus pars plexus pole
     posterior r rh right rostral side substantia superior third total transverse ventral white whole
 """
+_ACTING = ("region", "setting")
 _COEFFICIENTS = {"effect", "gain", "bias", "noise", "scale", "shift", "gamma", "x", "y", "z"}
 """After a structure, these name a term of its equation rather than a property of the image."""
 _ROLES = {
@@ -54,11 +55,12 @@ _ROLES = {
 
 def check_lookalikes(model: Model, names: Names) -> None:
     """Raise `RecipeError` for the first such variable. One that does reach the image is fine."""
-    acting = set(model.upstream(name for name in model if model[name].kind != "variable"))
+    acting = set(model.upstream(name for name in model if model[name].kind in _ACTING))
     for name in model:
-        if name not in acting and name not in names.plain and _looks_visible(name, names):
-            known = [*names.regions, *names.settings]
-            sides = [names.regions.find(f"{side}_{name}") for side in ("left", "right")]
+        is_idle = model[name].kind == "variable" and name not in acting
+        if is_idle and name not in names.plain and _looks_visible(name, names):
+            known = [*names.structures, *names.settings]
+            sides = [names.structures.find(f"{side}_{name}") for side in ("left", "right")]
             near = [*filter(None, sides)] or difflib.get_close_matches(name.lower(), known, n=1)
             hint = f" Did you mean {' or '.join(near)}?" if near else ""
             raise in_variable(

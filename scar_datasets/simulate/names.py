@@ -5,7 +5,8 @@ import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from scar_datasets.anatomy.regions import Regions, snake_case
+from scar_datasets.anatomy.regions import snake_case
+from scar_datasets.anatomy.structures import Structures
 from scar_datasets.causal.equations import PythonEquation, make_equation
 from scar_datasets.causal.model import BASELINE, POSITIVE, Variable, in_variable
 from scar_datasets.effects.effect import Effect
@@ -27,20 +28,24 @@ class Names:
 
     def __init__(
         self,
-        regions: Regions,
+        structures: Structures,
         effects: Sequence[type[Effect]],
         plain: Collection[str] = (),
         covariates: Collection[str] = (),
     ) -> None:
-        self.regions, self.effects, self.plain = regions, effects, frozenset(plain)
+        self.structures, self.regions = structures, structures.regions
+        self.effects, self.plain = effects, frozenset(plain)
         self.settings = {
             name: setting
             for effect in effects
-            for name, setting in effect.settings_for(regions).items()
+            for name, setting in effect.settings_for(self.regions).items()
         }
         self.defaults = {name: float(setting.default) for name, setting in self.settings.items()}
         self._spellings = {snake_case(name): name for name in self.settings}
         self.covariates = {snake_case(name): name for name in covariates}
+        for group in structures.groups:
+            if group.lower() in _RESERVED or snake_case(group) in self._spellings:
+                raise RecipeError(f"The name of the group {group!r} is reserved; choose another.")
 
     def canonical(self, typed: str | int) -> str:
         """A region's or a setting's own spelling. Any other name stays as it is."""
@@ -50,13 +55,13 @@ class Names:
         if "." in name and snake_case(name) in self.covariates:  # `brain_age` is a plain name
             return self.covariates[snake_case(name)]
         setting = self._spellings.get(snake_case(name).replace("tumour", "tumor"))
-        return self.regions.find(typed) or setting or name
+        return self.structures.find(typed) or setting or name
 
     def kind(self, name: str) -> str:
-        """`region`, `setting` or `variable`."""
+        """`region`, which a parcel or a group is too; `setting`; or `variable`."""
         if name in self.settings:
             return "setting"
-        return "region" if name in self.regions and name not in self.plain else "variable"
+        return "region" if name in self.structures and name not in self.plain else "variable"
 
     def look_up(self, typed: str | int, known: Collection[str]) -> str:
         """The one of `known` that a user means."""
@@ -92,6 +97,11 @@ class Names:
         limits = POSITIVE if kind == "region" else self.settings[name][1:]
         return Variable(name, kind, equation, inputs, limits)
 
+    def reading(self, name: str, after: Sequence[str]) -> Variable:
+        """A structure's volume, for the equations that read it though it has none of its own."""
+        inputs = {BASELINE: BASELINE}
+        return Variable(name, "reading", make_equation(BASELINE), inputs, after=after)
+
     def _check_spelling(self, name: str) -> None:
         if (name.lower() in _RESERVED and name not in self.plain) or keyword.iskeyword(name):
             raise ValueError("this name is reserved; choose another")
@@ -99,13 +109,13 @@ class Names:
             raise ValueError(
                 f"a name is a region, a dotted setting, or up to {MAX_NAME} letters, digits and"
                 " underscores that do not begin with a"
-                f" digit.{suggest(name, [*self.regions, *self.settings])}"
+                f" digit.{suggest(name, [*self.structures, *self.settings])}"
             )
 
     def _input(self, typed: str, reader: str, declared: Collection[str]) -> str:
         if typed.lower() == BASELINE:
             if self.kind(reader) != "region":
-                raise ValueError(f"only a region has a baseline.{suggest(reader, self.regions)}")
+                raise ValueError(f"only a region has a baseline.{suggest(reader, self.structures)}")
             return BASELINE
         if typed not in declared and snake_case(typed) in self.covariates:
             return self.covariates[snake_case(typed)]
@@ -117,11 +127,9 @@ class Names:
                 else f"{typed} needs real `brains` with a table, such as participants.tsv"
             )
         name = typed if typed in declared else self.canonical(typed)
-        if name in declared:
+        if name in declared or self.kind(name) == "region":
             return name
-        if name in self.regions:
-            raise ValueError(f"the region {name} is a parent, so add the line `{name}: baseline`")
-        hint = suggest(typed, [*declared, BASELINE, *self.regions])
+        hint = suggest(typed, [*declared, BASELINE, *self.structures])
         raise ValueError(f"{typed!r} is unknown.{hint}")
 
 

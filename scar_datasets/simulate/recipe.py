@@ -2,6 +2,7 @@
 
 import copy
 import re
+import warnings
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +13,7 @@ import yaml
 from scar_datasets.anatomy.atlas import Atlas, load_atlas
 from scar_datasets.anatomy.brain import Brain
 from scar_datasets.anatomy.freesurfer import REGIONS
+from scar_datasets.anatomy.structures import Structures
 from scar_datasets.anatomy.variation import Variation
 from scar_datasets.brains.sources import DEFAULT_SPREAD, TEMPLATE, open_bank, relative_to
 from scar_datasets.causal.equations import PythonEquation
@@ -21,7 +23,7 @@ from scar_datasets.effects.effect import Output, Setup
 from scar_datasets.effects.registry import all_effects
 from scar_datasets.effects.volume.volume import VolumeControl
 from scar_datasets.errors import RecipeError, ScarError, suggest
-from scar_datasets.inputs.checks import number, whole
+from scar_datasets.inputs.checks import number, one_of, whole
 from scar_datasets.inputs.yaml_text import MAX_BYTES, parse_yaml
 from scar_datasets.sample import CONTRASTS
 from scar_datasets.simulate.covariates import covariate, with_covariates
@@ -38,8 +40,18 @@ MAX_VARIABLES = 500
 MAX_SPLITS = 20
 MAX_SPREAD = 1.5
 BAND_RANGE = (1, 12)
-_KEYS = ("name", "description", "splits", "anatomy", "variables", "hidden", "bands", "contrasts")
-_ANATOMY_KEYS = ("atlas", "brains", "spread", "field_of_view")
+_KEYS = (
+    "name",
+    "description",
+    "splits",
+    "anatomy",
+    "variables",
+    "hidden",
+    "groups",
+    "bands",
+    "contrasts",
+)
+_ANATOMY_KEYS = ("atlas", "brains", "spread", "field_of_view", "neighbours", "parcels")
 
 
 class Recipe:
@@ -64,6 +76,7 @@ class Recipe:
         splits: Mapping[str, int] | None = None,
         anatomy: Mapping[str, Any] | None = None,
         hidden: Iterable[str] = (),
+        groups: Mapping[str, Iterable[str | int]] | None = None,
         bands: Mapping[Any, float] | None = None,
         contrasts: Iterable[str] = (),
         _plain: Collection[str] = (),
@@ -85,11 +98,24 @@ class Recipe:
         self.spread = number("spread", spread, 0, MAX_SPREAD)
         self.field_of_view = _field_of_view(anatomy.get("field_of_view"))
         regions = REGIONS if self.atlas_source == "default" else self.atlas.brain.regions
-        self.names = Names(regions, all_effects(), _plain, self.bank.columns if self.bank else ())
+        neighbours = str(anatomy.get("neighbours", "held"))
+        self.neighbours = one_of("neighbours", neighbours, ("held", "free"), RecipeError)
+        own = {str(n): _members(n, members) for n, members in _mapping("groups", groups).items()}
+        has_parcels = self.atlas_source == "default" and not self.bank
+        structures = Structures(regions, has_parcels=has_parcels, groups=own)
+        self.wants_parcels = _wants_parcels(anatomy.get("parcels", False), structures)
+        self.names = Names(
+            structures, all_effects(), _plain, self.bank.columns if self.bank else ()
+        )
         self.bands = {
             self._region(typed): number(f"The band of {typed}", width, *BAND_RANGE)
             for typed, width in _mapping("bands", bands).items()
         }
+        if self.bands and self.neighbours == "held":
+            warnings.warn(
+                "`bands` has no effect without `neighbours: free`; remove it.", stacklevel=2
+            )
+            self.bands = {}
         self.contrasts = _contrasts(contrasts)
         """The synthesised channels. Without any, the image is the brain's own T1."""
         self._set_equations({}, self.names.by_canonical_name(_mapping("variables", variables)))
@@ -172,6 +198,9 @@ class Recipe:
         anatomy: dict[str, Any] = {"atlas": atlas or self.atlas_source, "spread": self.spread}
         if self.bank:
             anatomy["brains"] = self.bank.source
+        anatomy["neighbours"] = self.neighbours
+        if self.wants_parcels:
+            anatomy["parcels"] = True
         if self.field_of_view:
             anatomy["field_of_view"] = list(self.field_of_view)
         content = {
@@ -179,7 +208,8 @@ class Recipe:
             "description": self.description,
             "splits": self.splits,
             "anatomy": anatomy,
-            "variables": {name: variable.equation.text for name, variable in self.model.items()},
+            "groups": self.names.structures.groups,
+            "variables": {name: variable.equation.text for name, variable in self.declared.items()},
             "hidden": list(self.hidden),
             "bands": self.bands,
             "contrasts": list(self.contrasts),
@@ -221,12 +251,17 @@ class Recipe:
     @property
     def reported(self) -> list[str]:
         """The variables that are not hidden."""
-        return [name for name in self.model if name not in self.hidden]
+        return [name for name in self.declared if name not in self.hidden]
 
     @property
     def controlled(self) -> list[str]:
-        """The regions that have an equation."""
+        """The regions, parcels and groups that have an equation."""
         return self.volume.variables if self.volume else []
+
+    @property
+    def structures(self) -> list[str]:
+        """The regions, parcels and groups that it names, with an equation or without."""
+        return [*self.volume.variables, *self.volume.readings] if self.volume else []
 
     @property
     def outputs(self) -> dict[str, Output]:
@@ -250,7 +285,7 @@ class Recipe:
         if interventions is None:
             return self
         new, changed = self.replacements(interventions), copy.copy(self)
-        changed._set_equations(self.model, new)
+        changed._set_equations(self.declared, new)
         for effect in changed.effects:
             is_new = effect.name not in self.effect_versions
             if (
@@ -276,7 +311,9 @@ class Recipe:
         for typed in interventions:
             if (name := self.names.canonical(typed)) in self.names.covariates.values():
                 covariate(name, None)  # It raises, and says why.
-            self.names.look_up(typed, {**self.model, **self.names.regions, **self.names.settings})
+            self.names.look_up(
+                typed, {**self.model, **self.names.structures, **self.names.settings}
+            )
         return self.names.by_canonical_name(interventions)
 
     def with_spread(self, spread: float | None) -> "Recipe":
@@ -293,16 +330,43 @@ class Recipe:
             raise RecipeError(f"{len(declared)} variables are over the limit of {MAX_VARIABLES}.")
         variables = {**kept, **{n: self.names.variable(n, new[n], declared) for n in new}}
         variables = with_covariates(variables, self.bank)
-        setup = Setup(variables, self.names.regions, self.bands, self.contrasts)
+        self.declared = variables
+        """The variables that have an equation. `model` also has the volumes that they read."""
+        setup = Setup(
+            variables=variables,
+            regions=self.names.regions,
+            bands=self.bands,
+            contrasts=self.contrasts,
+            structures=self.names.structures,
+            neighbours=self.neighbours,
+            wants_parcels=self.wants_parcels,
+        )
         if any(effect.needs_contrasts and effect.is_used(setup) for effect in self.names.effects):
             self.contrasts = self.contrasts or CONTRASTS
             setup = replace(setup, contrasts=self.contrasts)
         self.effects = [effect(setup) for effect in self.names.effects if effect.is_used(setup)]
         self.volume = next((e for e in self.effects if isinstance(e, VolumeControl)), None)
         causes = [cause for effect in self.effects for cause in effect.volume_causes()]
-        self.model = Model(variables, causes)
+        self.model = self._model(variables, causes)
         self.defaults = {n: value for n, value in self.names.defaults.items() if n not in variables}
         """The settings that have no equation."""
+
+    def _model(self, variables: dict[str, Variable], causes: list[str]) -> Model:
+        """The equations, with a variable for each volume that is read but has no equation."""
+        if not self.volume or not self.volume.readings:
+            return Model(variables, causes)
+        readings = {
+            n: self.names.reading(n, self.volume.read_after(n)) for n in self.volume.readings
+        }
+        try:
+            return Model(variables | readings, causes)
+        except RecipeError as error:
+            if not (name := next((n for n in readings if f" {n} ->" in str(error)), None)):
+                raise
+            raise RecipeError(
+                f"{error} {name} has no equation, so it can change with the region before it. To"
+                f" hold it, add the line `{name}: baseline`."
+            ) from None
 
     def _region(self, typed: str | int) -> str:
         regions = self.names.regions
@@ -316,9 +380,9 @@ class Recipe:
             dict.fromkeys(self.names.look_up(n, self.model) for n in _items("hidden", names))
         )
         for name in hidden:
-            if self.model[name].kind == "region":
+            if self.model[name].kind in ("region", "reading"):
                 raise RecipeError(f"The region {name!r} cannot be hidden: the image shows it.")
-        if len(hidden) == len(self.model):
+        if len(hidden) == len(self.declared):
             raise RecipeError("A recipe needs at least one variable that is not hidden.")
         return hidden
 
@@ -355,6 +419,20 @@ def _items(key: str, value: Any) -> list[str]:
     if value and (isinstance(value, Mapping) or not isinstance(value, Iterable)):
         raise RecipeError(f"`{key}` must be a list, but is {value!r:.60}.")
     return re.findall(r"[^,\s]+", value) if isinstance(value, str) else [*map(str, value or ())]
+
+
+def _members(group: str, typed: Any) -> list[str]:
+    """A group's list. Its names may have spaces, so without brackets only commas part them."""
+    if isinstance(typed, str):
+        return [name for name in typed.split(",") if name.strip()]
+    return _items(f"groups.{group}", typed)
+
+
+def _wants_parcels(value: Any, structures: Structures) -> bool:
+    answer = one_of("parcels", str(value), ("true", "false", "yes", "no"), RecipeError)
+    if (wanted := answer in ("true", "yes")) and not structures.has_parcels:
+        raise RecipeError("`parcels: true` needs the default template; these brains have none.")
+    return wanted
 
 
 def _contrasts(names: Iterable[str]) -> tuple[str, ...]:

@@ -92,6 +92,7 @@ def _try_hardest(simulation: Simulation, noise: ColumnStreams, count: int) -> No
         own = [recipe.bank.scans[scan].volumes for scan in population.scans(range(count))]
         estimates *= np.maximum(own, 1e-3) / np.exp(variation.log_volumes[0])
     natural = dict(zip(brain.regions, estimates.T, strict=True))
+    natural = recipe.volume.estimate(brain, natural) if recipe.volume else natural
 
     def baseline(region: str, causes: Mapping[str, np.ndarray]) -> np.ndarray:
         values: dict = {**recipe.defaults, **causes}
@@ -106,7 +107,7 @@ def _try_hardest(simulation: Simulation, noise: ColumnStreams, count: int) -> No
     solved, tried = np.flatnonzero(~fails), np.flatnonzero(fails)[:SUSPECTS].tolist()
     if len(solved):
         columns = {name: np.full(count, value) for name, value in recipe.defaults.items()} | values
-        baselines = {region: baseline(region, values)[solved] for region in brain.regions}
+        baselines = {region: baseline(region, values)[solved] for region in natural}
         kept = {name: column[solved] for name, column in columns.items()}
         probes = Probes(brain, variation, scores[solved], kept, baselines)
         difficulties = [effect.difficulties(probes) for effect in recipe.effects]

@@ -16,7 +16,7 @@ from scar_datasets.anatomy.brain import Brain, derived
 from scar_datasets.anatomy.variation import Variation
 from scar_datasets.causal.noise import Key, uniforms
 from scar_datasets.effects.effect import Effect, Subject
-from scar_datasets.effects.volume.solver import Resizing
+from scar_datasets.effects.volume.resizing import Resizing
 from scar_datasets.errors import UnreachableError
 from scar_datasets.render.anatomy import Anatomy
 from scar_datasets.render.grid import Grid
@@ -52,7 +52,7 @@ class Shape:
     def count_change(self) -> np.ndarray | int:
         """The voxels that each label gains by volume control."""
         resizing = self.resized.resizing
-        return resizing.count_change(self.subject.brain) if isinstance(resizing, Resizing) else 0
+        return resizing.count_change() if isinstance(resizing, Resizing) else 0
 
     def to_ml(self, counts: np.ndarray) -> dict[str, float]:
         regions, scale = self.subject.brain.regions, self.subject.volume_scale
@@ -87,10 +87,15 @@ def shape_subject(recipe: Recipe, identity: Key, variables: Mapping[str, float])
 def baseline_volume(
     recipe: Recipe, identity: Key, region: str, causes: Mapping[str, float]
 ) -> float:
-    """What `baseline` is in a region's equation, in ml, given the variables that cause it."""
+    """What `baseline` is in a region's equation, in ml, given the variables that cause it.
+
+    For a region that is read but has no equation, it is the volume after volume control.
+    """
     assert recipe.volume
-    subject, warp = _subject(recipe, identity, causes), _baseline_warp(recipe, identity, causes)
-    return _ml(recipe.volume.count_baseline(subject, warp, region), subject.volume_scale)
+    shaping = {name: causes[name] for name in recipe.model.baseline_causes}
+    subject, warp = _subject(recipe, identity, causes), _baseline_warp(recipe, identity, shaping)
+    count = recipe.volume.read if region in recipe.volume.readings else recipe.volume.count_baseline
+    return _ml(count(subject, warp, region), subject.volume_scale)
 
 
 def draw_scores(variation: Variation, spread: float, identity: Key, attempt: int = 0) -> np.ndarray:
@@ -105,8 +110,8 @@ def _subject(recipe: Recipe, identity: Key, variables: Mapping[str, float]) -> S
     return Subject(brain, variation, grid, identity, values, scale)
 
 
-def _ml(voxels: int, scale: float) -> float:
-    return int(voxels) / 1000 * scale
+def _ml(voxels: float, scale: float) -> float:
+    return float(voxels) / 1000 * scale
 
 
 def _baseline_warp(recipe: Recipe, identity: Key, causes: Mapping[str, float]) -> Warp:

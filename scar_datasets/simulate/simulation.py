@@ -54,6 +54,11 @@ class Simulation:
             maps={key: dict(output.classes) for key, output in recipe.outputs.items()},
             field_of_view=list(recipe.field_of_view or variation.field_of_view.tolist()),
             resolution=self.resolution,
+            structures={
+                name: recipe.names.structures.contents(name)
+                for name in recipe.structures
+                if name not in brain.regions
+            },
             dag=self.population.dag,
             identifiers={PERSON: "string"} if recipe.bank else {},
         )
@@ -126,11 +131,16 @@ class RenderedSample(LazySample):
             return {name: variables[name] for name in self.schema.variables}
         if self._counts is None:
             self._counts = self.shape.count_baselines() + self.shape.count_change
-        if key == "baseline":
-            return self.shape.to_ml(self._counts - self.shape.count_change)
-        volume = self._population.recipe.volume
-        controlled = {name: variables[name] for name in volume.variables} if volume else {}
-        return self.shape.to_ml(self._counts) | controlled
+        recipe, subject, warp = self._population.recipe, self.shape.subject, self.shape.baseline
+        is_baseline = key == "baseline"
+        ml = self.shape.to_ml(self._counts - self.shape.count_change * is_baseline)
+        if not (volume := recipe.volume):
+            return ml
+        if is_baseline:
+            counts = {n: volume.count_baseline(subject, warp, n) for n in self.schema.structures}
+            return ml | {name: n / 1000 * subject.volume_scale for name, n in counts.items()}
+        named = {name: variables[name] for name in recipe.structures}
+        return ml | volume.member_volumes(subject, warp) | named
 
     def identifier(self, key: str) -> str | int:
         bank, (scan,) = self._population.recipe.bank, self._population.scans([self.id])

@@ -21,8 +21,8 @@ def features(schema: Schema, image_type: str = "float32") -> datasets.Features:
         **voxels,
         affine=datasets.Array2D((4, 4), "float64"),
         variables=numbers(schema.variables),
-        volumes=numbers(schema.regions),
-        baseline=numbers(schema.regions),
+        volumes=numbers(schema.volumes),
+        baseline=numbers(schema.volumes),
         dag=datasets.Value("string"),
     )
 

@@ -102,7 +102,7 @@ def _participant_columns(schema: Schema) -> dict[str, dict[str, str]]:
         while heading in _RESERVED or (heading != name and heading in schema.columns):
             heading += "_value"
         about = {"Description": f"The variable `{name}` of the recipe.", "Format": "number"}
-        if name in schema.regions:
+        if name in schema.volumes:
             about |= {"Description": f"The true volume of `{name}`.", "Units": "mL"}
         columns[heading] = about
     return columns

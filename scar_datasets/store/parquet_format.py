@@ -127,7 +127,7 @@ class ParquetReader:
     def _read_footer(self, path: str) -> bytes:
         """A file ends with its footer, the footer's length in 4 bytes, and 4 more."""
         schema, size = self._manifest.schema, self._manifest.files[path].size
-        columns = 8 + len(schema.variables) + 2 * len(schema.regions)
+        columns = 8 + len(schema.variables) + 2 * len(schema.volumes)
         generous = columns * (600 + 150 * self._manifest.shard_size)
         tail = self._files.read(path, size, max(size - generous, 0), size)
         length = int.from_bytes(tail[-8:-4], "little") + 8

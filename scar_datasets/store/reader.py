@@ -65,7 +65,9 @@ class StoredDataset:
         atlas = str(self.files.local(ATLAS)) if ATLAS in manifest.files else "default"
         nodes = json.loads(manifest.schema.dag)["nodes"]
         plain = [node["id"] for node in nodes if node["kind"] == "variable"]
-        anatomy = content["anatomy"] | {"atlas": atlas, "brains": self._bank(refusal)}
+        # Format 1 has no `neighbours`, and its bands were free.
+        anatomy = {"neighbours": "free"} | content["anatomy"]
+        anatomy |= {"atlas": atlas, "brains": self._bank(refusal)}
         recipe = Recipe(**content | {"anatomy": anatomy}, _plain=plain)
         if recipe.bank and recipe.bank.digest(recipe.covariates) != manifest.brains_digest:
             raise StoreError(f"{refusal}: its scans, or their table, differ from those here.")

@@ -20,6 +20,7 @@ SMALL = {"tumor.volume": 12, "tumor.x": 25, "tumor.y": 5, "tumor.z": 22}
 WITHOUT_SETTINGS = {
     "volume": {"variables": {REGION: "1.25 * baseline"}},
     "contrasts": {"variables": {}, "contrasts": ["flair", "t1"]},
+    "parcels": {"variables": {}, "parcels": True},
 }
 
 
@@ -62,8 +63,8 @@ def acting(setting):
     return setting.default + (end - setting.default) / 3
 
 
-def make(variables, **keys):
-    roomy = {"field_of_view": [192, 256, 192]}
+def make(variables, parcels=False, **keys):
+    roomy = {"field_of_view": [192, 256, 192], "parcels": parcels}
     return cohort_of({"A": 1} | variables, size=1, spread=0.5, anatomy=roomy, **keys)
 
 
@@ -108,10 +109,10 @@ def test_a_window_equals_that_part_of_the_whole(active, present):
 
 def test_it_acts_and_stays_within_its_reach(kind, active, present, absent):
     changed = (present["image"] != absent["image"]) | (present["labels"] != absent["labels"])
-    assert changed.any()
+    assert changed.any() or any(present[key].any() for key in kind.outputs)
     effect = next(effect for effect in active.recipe.effects if effect.name == kind.name)
     reach, ids = effect.reach(active.lazy(0).shape.subject), active.schema.regions
-    if np.isfinite(reach.mm):
+    if np.isfinite(reach.mm) and changed.any():
         parts = [
             present[n] > 0 if n in present else absent["labels"] == ids[n] for n in reach.around
         ]

@@ -46,7 +46,9 @@ class Audit:
 
     def volume_errors(self) -> pd.DataFrame:
         """Table I. Non-target error is free regions' change from baseline, as a mean and a sum."""
-        free = [name for name in self.baseline if name not in self.targets]
+        schema = self.cohort.schema
+        shared = {part for name in self.variables for part in schema.structures.get(name, [name])}
+        free = [name for name in schema.regions if name not in shared]
         moved = (self.counted[free] - self.baseline[free]).abs()
         wanted, counted = self.variables[self.targets], self.counted[self.targets]
         errors = (counted - wanted).abs()
@@ -77,7 +79,7 @@ class Audit:
         from statsmodels.regression.mixed_linear_model import MixedLM
         from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
-        regions = [target, *(name for name in self.baseline if name != target)]
+        regions = [target, *(name for name in self.cohort.schema.regions if name != target)]
         contrasts = np.eye(len(regions))
         contrasts[:, 0] = 1
         centred = (self.variables[cause] - self.variables[cause].mean()).to_numpy()
@@ -152,4 +154,6 @@ class Audit:
 
 def _measure(cohort: Cohort, subject: int) -> tuple[dict[str, float], ...]:
     sample = cohort.lazy(subject)
-    return sample["variables"], sample["baseline"], counted_volumes(sample)
+    counted = counted_volumes(sample)
+    baseline = {name: ml for name, ml in sample["baseline"].items() if name in counted}
+    return sample["variables"], baseline, counted

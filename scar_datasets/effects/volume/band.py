@@ -16,12 +16,12 @@ from scipy import ndimage
 
 from scar_datasets.anatomy.brain import Brain, derived
 from scar_datasets.anatomy.label_map import LabelMap
+from scar_datasets.effects.volume.slope import steepest_slope
 from scar_datasets.render.fields import Field
 from scar_datasets.render.jit import (
     CHUNK,
     clamp,
     f32,
-    inline,
     kernel,
     last_cell,
     trilinear_chunk,
@@ -67,6 +67,10 @@ class Flow(NamedTuple):
     live: np.ndarray
     steps: np.ndarray
 
+    @property
+    def longest(self) -> float:
+        return float(np.abs(self.steps).sum())
+
     def apply(self, points: np.ndarray) -> None:
         """Move `[3, n]` points in place. Those outside the band keep their bits."""
         if len(self.steps):
@@ -106,7 +110,7 @@ def make_band(brain: Brain, region: str, width: float | None = None) -> Band:
         field[..., axis] = np.gradient(distance, axis=axis) * weight
     field /= np.maximum(np.sqrt(np.einsum("...c,...c", field, field)), 1)[..., None]
     live = ndimage.maximum_filter(weight > 0, 2, origin=-1)
-    return Band(label, width, corner, field, live, 0.8 / _lipschitz(field, live))
+    return Band(label, width, corner, field, live, 0.8 / steepest_slope(field))
 
 
 def _share(labels: LabelMap, label: int, margin: int) -> tuple[np.ndarray, np.ndarray]:
@@ -117,33 +121,6 @@ def _share(labels: LabelMap, label: int, margin: int) -> tuple[np.ndarray, np.nd
     for _ in range(3):
         share = np.moveaxis(share[1:-3:2] + 2 * share[2:-2:2] + share[3:-1:2], 0, -1)
     return corner, np.ascontiguousarray(share, np.float32) / 64
-
-
-@kernel
-def _lipschitz(field: np.ndarray, live: np.ndarray) -> float:
-    """Bound the interpolated field's slope by the Frobenius norm of each cell's steepest edges."""
-    greatest = f32(0)
-    nx, ny, nz, _ = field.shape
-    for i in range(nx - 1):
-        for j in range(ny - 1):
-            for k in range(nz - 1):
-                if live[i, j, k]:
-                    x = y = z = f32(0)
-                    for a in range(2):
-                        for b in range(2):
-                            x = max(x, _edge(field, (i, j + a, k + b), (i + 1, j + a, k + b)))
-                            y = max(y, _edge(field, (i + a, j, k + b), (i + a, j + 1, k + b)))
-                            z = max(z, _edge(field, (i + a, j + b, k), (i + a, j + b, k + 1)))
-                    greatest = max(greatest, x + y + z)
-    return np.sqrt(greatest)
-
-
-@inline
-def _edge(field: np.ndarray, start: tuple[int, int, int], end: tuple[int, int, int]) -> float:
-    square = f32(0)
-    for axis in range(3):
-        square += (field[(*end, axis)] - field[(*start, axis)]) ** 2
-    return square
 
 
 @kernel

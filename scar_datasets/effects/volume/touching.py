@@ -5,10 +5,11 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from scar_datasets.anatomy.label_map import LabelMap
 from scar_datasets.effects.volume.band import Band, Flow
-from scar_datasets.inputs.boxes import box
+from scar_datasets.inputs.boxes import box, cut_box
 from scar_datasets.render.jit import f32, kernel, u64
 from scar_datasets.render.sampling import count_labels, nearest_labels, soft_counts
 from scar_datasets.render.selection import select
@@ -70,6 +71,12 @@ class TouchingBands:
             parts.append(_collect(slab.points, corner, self._live, self._clearance))
         points, clearance = (np.hstack(arrays) for arrays in zip(*parts, strict=True))
         return BandVoxels(points, clearance, counts)
+
+    def labels_within(self) -> np.ndarray:
+        """bool `[256]`: the labels that a point in the bands can have."""
+        near = ndimage.maximum_filter(self._live, 2)  # It may round up into the next cell.
+        cells = cut_box(self.label_map.cells, self._corner, near.shape)[near]
+        return np.isin(np.arange(256), self.label_map.patterns[np.flatnonzero(np.bincount(cells))])
 
     def flows(self, strengths: np.ndarray) -> list[Flow]:
         return [band.flow(strength) for band, strength in zip(self.bands, strengths, strict=True)]

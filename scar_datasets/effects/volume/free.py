@@ -1,9 +1,8 @@
-"""Find the flows that bring some regions of a subject to given volumes."""
+"""Volume control with free neighbours, as in the SCAR paper: they take up what a target changes."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import lru_cache
-from itertools import combinations
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
 
 import numpy as np
 from propcache import cached_property
@@ -11,6 +10,8 @@ from propcache import cached_property
 from scar_datasets.anatomy.brain import Brain, derived
 from scar_datasets.anatomy.variation import Variation
 from scar_datasets.effects.volume.band import Band, Flow, make_band
+from scar_datasets.effects.volume.connect import connect
+from scar_datasets.effects.volume.resizing import RECENT, Influence, Resizing
 from scar_datasets.effects.volume.touching import TOLERANCE, BandVoxels, TouchingBands, overlap
 from scar_datasets.errors import UnreachableError
 from scar_datasets.render.anatomy import Anatomy
@@ -21,48 +22,12 @@ from scar_datasets.render.warp import Warp
 
 Widths = tuple[tuple[str, float | None], ...]
 """Each controlled region, with its band's half-width in mm or None for the default."""
-RECENT = 4
-"""A subject's counterfactuals mostly share its baseline, so the last few subjects' are kept."""
+SAFE_STRAIN = 0.1
+"""A boundary that moves less than this share of its band's width always gets there."""
 
 
-@dataclass(frozen=True, eq=False)
-class Resizing:
-    """The `Move` that gives one subject its target volumes."""
-
-    margin: float
-    flows: Sequence[Flow] = ()
-    residual: float = 0
-    """The greatest relative error that the solver left."""
-    voxels: Sequence[BandVoxels] = ()
-    """All voxels of the subject's 1 mm grid that the flows can move."""
-
-    @property
-    def longest(self) -> float:
-        return float(sum(np.abs(flow.steps).sum() for flow in self.flows))
-
-    def apply(self, points: np.ndarray) -> None:
-        for flow in self.flows:
-            flow.apply(points)
-
-    def undo(self, points: np.ndarray) -> None:
-        for flow in self.flows[::-1]:
-            flow.undo(points)
-
-    def count_change(self, brain: Brain) -> np.ndarray:
-        """`[256]`: the voxels that each label gains."""
-        change = np.zeros(256, np.int64)
-        for voxels in self.voxels:
-            self.apply(moved := voxels.points.copy())
-            change += count_labels(nearest_labels(brain.labels, moved))
-            change -= count_labels(nearest_labels(brain.labels, voxels.points))
-        return change
-
-
-class Solver:
-    """Everything about a set of controlled regions that is the same for all subjects of a brain.
-
-    Volumes are counted on the 1 mm grid of the variation's field of view.
-    """
+class FreeSolver:
+    """A `Solver` that moves each target's boundary within a band around it."""
 
     def __init__(self, brain: Brain, variation: Variation, widths: Widths) -> None:
         self._brain, self._variation = brain, variation
@@ -70,60 +35,66 @@ class Solver:
         self.bands = {region: make_band(brain, region, width) for region, width in widths}
         self._names = {label: name for name, label in brain.regions.items()}
         self._groups = [
-            TouchingBands(brain.labels, group) for group in _connect(self.bands.values())
+            TouchingBands(brain.labels, group) for group in connect(self.bands.values(), overlap)
         ]
-        self._margin = max(_margin(brain, band) for band in self.bands.values())
+        self._margin = max((_margin(brain, band) for band in self.bands.values()), default=0)
         self._voxels = lru_cache(RECENT * len(self._groups))(self._collect)
+        self._counts = lru_cache(RECENT)(lambda warp: replace(warp, brain=brain).count(self._grid))
+
+    @property
+    def reach(self) -> float:
+        return max((band.width for band in self.bands.values()), default=0)
 
     def count_baseline(self, warp: Warp, region: str) -> int:
+        """For a target, only the voxels near it are looked at."""
+        if region not in self.bands:
+            return int(self._counts(warp)[self._brain.regions[region]])
         band = self.bands[region]
         group = next(group for group in self._groups if band in group.bands)
         return int(self._voxels(group, warp).counts[band.label])
 
-    def resize(self, warp: Warp, targets: Mapping[str, float]) -> Warp:
-        """Add the move that reaches `targets`, in voxels.
-
-        Raises:
-            UnreachableError: Some region cannot get there within its band.
-        """
+    def resize(self, warp: Warp, targets: Mapping[str, float]) -> Resizing:
         flows, residual = [], 0.0
         collected = [self._voxels(group, warp) for group in self._groups]
         for group, voxels, slopes in zip(self._groups, collected, self._slopes, strict=True):
             names = [self._names[label] for label in group.labels]
             baseline, target = voxels.counts[group.labels], np.array([targets[n] for n in names])
-            if not baseline.all():
-                raise UnreachableError(f"{names[baseline.argmin()]} has no voxel to grow from.")
             strengths, errors = group.solve(voxels, target, self._jacobian(group, slopes))
             if not errors.max() <= TOLERANCE:
                 raise _unreachable(names, group.widths, target / baseline, strengths, errors)
             flows += group.flows(strengths)
             residual = max(residual, float(errors.max()))
-        return replace(warp, resizing=Resizing(self._margin, flows, residual, collected))
+        return Resizing(
+            self._margin, flows, partial(self._count_change, flows, collected), residual
+        )
 
-    def strain(self, factors: Mapping[str, np.ndarray]) -> np.ndarray:
-        """`[regions, subjects]`: roughly how many band widths each boundary must move outwards."""
+    def difficulties(self, factors: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        """Roughly how many band widths each boundary must move, either way; and all together."""
         rows = []
         for group, slopes in zip(self._groups, self._slopes, strict=True):
             changes = np.log([factors[self._names[label]] for label in group.labels])
             strengths = np.linalg.lstsq(self._jacobian(group, slopes), changes)[0]
-            rows.append(strengths / group.widths[:, None])
-        return np.concatenate(rows)
+            rows += [*strengths / group.widths[:, None]]
+        ways = [*rows, *np.negative(rows), np.abs(rows).sum(axis=0)] if rows else []
+        return [way - SAFE_STRAIN for way in ways]
 
     @cached_property
-    def spillover(self) -> dict[tuple[str, str], tuple[float, float]]:
-        """What a free region gains when one controlled region grows and the others do not.
-
-        It is measured on the mean anatomy, and given in ml per ml and in percent per percent.
-        """
-        effects, counts = {}, self._mean_counts
+    def influences(self) -> dict[str, Influence]:
+        """A target reaches all that lies in its band, or in a band that must make up for it."""
+        found = {}
         for group, slopes in zip(self._groups, self._slopes, strict=True):
-            gains = slopes @ np.linalg.pinv(slopes[group.labels])
+            gains, reached = slopes @ np.linalg.pinv(slopes[group.labels]), group.labels_within()
             for source, gain in zip(group.labels, gains.T, strict=True):
-                for target, label in self._brain.regions.items():
-                    if target not in self.bands and gain[label]:
-                        relative = gain[label] * counts[source] / max(counts[label], 1)
-                        effects[self._names[source], target] = float(gain[label]), float(relative)
-        return effects
+                found[self._names[source]] = Influence(gain, reached)
+        return found
+
+    def _count_change(self, flows: Sequence[Flow], collected: Sequence[BandVoxels]) -> np.ndarray:
+        change = np.zeros(256, np.int64)
+        for voxels in collected:
+            Resizing(self._margin, flows).apply(moved := voxels.points.copy())
+            change += count_labels(nearest_labels(self._brain.labels, moved))
+            change -= count_labels(nearest_labels(self._brain.labels, voxels.points))
+        return change
 
     def _collect(self, group: TouchingBands, warp: Warp) -> BandVoxels:
         """A band may reach outside the brain, so the voxels within the margin are visited too."""
@@ -149,18 +120,8 @@ class Solver:
 
 
 @derived(keep=8)
-def make_solver(brain: Brain, variation: Variation, widths: Widths) -> Solver:
-    return Solver(brain, variation, widths)
-
-
-def _connect(bands: Collection[Band]) -> list[list[Band]]:
-    """Split bands into the sets that overlap, directly or through others."""
-    groups = {band: frozenset([band]) for band in bands}
-    for one, other in combinations(bands, 2):
-        if groups[one] != groups[other] and overlap(one, other):
-            joined = groups[one] | groups[other]
-            groups.update(dict.fromkeys(joined, joined))
-    return [list(group) for group in dict.fromkeys(groups.values())]
+def free_solver(brain: Brain, variation: Variation, widths: Widths) -> FreeSolver:
+    return FreeSolver(brain, variation, widths)
 
 
 def _margin(brain: Brain, band: Band) -> float:

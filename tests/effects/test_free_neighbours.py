@@ -1,12 +1,18 @@
-import json
+"""Free neighbours: the paper's band around each target."""
 
+import json
+from functools import partial
+
+import helpers
 import numpy as np
 import pytest
-from helpers import assert_same, cohort_of, counted
+from helpers import assert_same, counted
 from scipy import ndimage
 
 import scar_datasets as scar
 from scar_datasets.anatomy.freesurfer import SYNTHSEG
+
+cohort_of = partial(helpers.cohort_of, anatomy={"neighbours": "free"})
 
 
 @pytest.mark.parametrize(
@@ -137,7 +143,7 @@ def test_spillover_lists_the_regions_that_move(pinned):
     assert not listed.keys() & pinned.keys()
     assert len(listed) > 4
     for region in SYNTHSEG.keys() - {source}:
-        tolerance = 0.03 if region in listed else 0.006
+        tolerance = 0.03 if region in listed else 0
         assert effects[region] / effects[source] == pytest.approx(
             listed.get(region, 0), abs=tolerance
         )

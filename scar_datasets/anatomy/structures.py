@@ -1,0 +1,110 @@
+"""Everything in a brain that has a volume and a name: regions, parcels, and groups of them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from scar_datasets.anatomy.parcels import PARCELS, Pieces, piece_name
+from scar_datasets.anatomy.regions import Regions, snake_case
+from scar_datasets.errors import RecipeError, suggest
+
+MAX_GROUPS = 200
+
+
+class Structures(dict[str, frozenset[str]]):
+    """Each name, and the smallest parts that it stands for: parcels, and regions without any.
+
+    Args:
+        has_parcels: Whether the brain's cortex has parcels.
+        groups: The user's own, each a list of names as typed. It may name earlier ones.
+
+    Raises:
+        RecipeError: A group's name is taken, or a member is unknown.
+
+    >>> from scar_datasets.anatomy.freesurfer import REGIONS
+    >>> structures = Structures(REGIONS, groups={"striatum": ["caudate", "Putamen"]})
+    >>> sorted(structures["striatum"])
+    ['left_caudate', 'left_putamen', 'right_caudate', 'right_putamen']
+    >>> len(structures["left_temporal_cortex"]), structures.find("Lateral Ventricle")
+    (10, 'lateral_ventricle')
+    """
+
+    def __init__(
+        self,
+        regions: Regions,
+        *,
+        has_parcels: bool = True,
+        groups: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
+        self.regions, self.has_parcels = regions, has_parcels
+        parts = {
+            name: PARCELS[name] if has_parcels and name in PARCELS else [row]
+            for name, row in regions.table.items()
+        }
+        super().__init__({name: frozenset(r.name for r in rows) for name, rows in parts.items()})
+        found: dict[str, set[str]] = {}
+        for row in (row for rows in parts.values() for row in rows):
+            sided = [f"{row.side}_{group}" for group in row.groups if row.side != "middle"]
+            for group in (row.name, *row.groups, *sided):
+                found.setdefault(group, set()).add(row.name)
+        self.update(
+            {name: frozenset(members) for name, members in found.items() if name not in self}
+        )
+        for left in [name for name in self if name.startswith("left_")]:
+            if f"right_{(both := left.removeprefix('left_'))}" in self:
+                self.setdefault(both, self[left] | self[f"right_{both}"])
+        self._spellings = {_letters(name): name for name in self}
+        self.groups: dict[str, list[str]] = {}
+        """The user's own groups, with their members' names spelt as here."""
+        if len(groups or ()) > MAX_GROUPS:
+            raise RecipeError(f"`groups` takes up to {MAX_GROUPS} groups.")
+        for name, members in (groups or {}).items():
+            self._add_group(name, members)
+
+    def find(self, typed: str | int) -> str | None:
+        """Return the structure that a name, or a region's id, stands for, if there is one."""
+        return self.regions.find(typed) or self._spellings.get(_letters(str(typed)))
+
+    def contents(self, name: str) -> list[str]:
+        """The regions that lie wholly in a structure, and then its other parcels."""
+        whole = [region for region in self.regions if self[region] <= self[name]]
+        return whole + sorted(self[name].difference(*(self[region] for region in whole)))
+
+    def divide(self, names: Iterable[str]) -> tuple[Pieces, dict[str, list[str]]]:
+        """Cut the cortex into as few pieces as tell the named structures apart.
+
+        Returns:
+            The pieces, which are none if the names are made of whole regions; and the regions and
+            pieces that make up each name, and each region.
+        """
+        named, pieces, units = list(names), [], {}
+        for region in self.regions:
+            alike: dict[tuple[bool, ...], list[str]] = {}
+            for part in sorted(self[region]):
+                alike.setdefault(tuple(part in self[name] for name in named), []).append(part)
+            for parts in alike.values():
+                units[parts[0]] = piece_name(parts) if len(alike) > 1 else region
+                pieces += [tuple(parts)] * (len(alike) > 1)
+        members = {
+            name: [unit for part, unit in units.items() if part in self[name]]
+            for name in (*self.regions, *named)
+        }
+        return tuple(pieces), members
+
+    def _add_group(self, name: str, typed: Sequence[str]) -> None:
+        if not name.isidentifier() or not _letters(name):
+            raise RecipeError(f"A group is named with letters, digits and _, not {name!r:.60}.")
+        if taken := self.find(name):
+            raise RecipeError(f"The group {name!r} needs another name, since {taken} exists.")
+        if not typed:
+            raise RecipeError(f"The group {name!r} has no members.")
+        self.groups[name] = members = []
+        for member in typed:
+            if not (found := self.find(member)):
+                hint = suggest(snake_case(member), self)
+                raise RecipeError(f"The group {name!r}: there is no region {member!r:.60}.{hint}")
+            members.append(found)
+        self[name] = frozenset().union(*(self[member] for member in members))
+        self._spellings[_letters(name)] = name
+
+
+def _letters(name: str) -> str:
+    return snake_case(name).replace("_", "")

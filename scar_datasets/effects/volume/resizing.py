@@ -1,0 +1,79 @@
+"""What the two solvers, for free and for held neighbours, have in common."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from scar_datasets.render.warp import Warp
+
+RECENT = 4
+"""A subject's counterfactuals mostly share its baseline, so the last few subjects' are kept."""
+
+
+class Stage(Protocol):
+    """An invertible part of a `Resizing`, which moves float32 `[3, n]` points in place."""
+
+    @property
+    def longest(self) -> float: ...
+
+    def apply(self, points: np.ndarray) -> object: ...
+
+    def undo(self, points: np.ndarray) -> None: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Resizing:
+    """The `Move` that gives one subject its target volumes."""
+
+    margin: float
+    stages: Sequence[Stage] = ()
+    count_change: Callable[[], np.ndarray] = lambda: np.zeros(256, np.int64)
+    """Gives `[256]`: the voxels that each label gains on the subject's 1 mm grid."""
+    residual: float = 0
+    """The greatest relative error that the solver left in a target."""
+
+    @property
+    def longest(self) -> float:
+        return sum(stage.longest for stage in self.stages)
+
+    def apply(self, points: np.ndarray) -> None:
+        for stage in self.stages:
+            stage.apply(points)
+
+    def undo(self, points: np.ndarray) -> None:
+        for stage in self.stages[::-1]:
+            stage.undo(points)
+
+
+class Influence(NamedTuple):
+    """What a target's growth does to each of 256 labels, while the other targets are held."""
+
+    gains: np.ndarray
+    """In ml per ml, for a small change in a typical brain."""
+    reached: np.ndarray
+    """bool: whether any change in any subject can move it by more than the tolerance."""
+
+
+class Solver(Protocol):
+    """Everything about a set of targets that is the same for all subjects of a brain.
+
+    Volumes are voxels of the 1 mm grid of the variation's field of view.
+    """
+
+    @property
+    def reach(self) -> float:
+        """How far from the targets tissue can move, in mm of brain space."""
+
+    @property
+    def influences(self) -> Mapping[str, Influence]:
+        """For each target."""
+
+    def count_baseline(self, warp: Warp, region: str) -> int: ...
+
+    def resize(self, warp: Warp, targets: Mapping[str, float]) -> Resizing:
+        """Raises `UnreachableError` if some target cannot get its voxels."""
+
+    def difficulties(self, factors: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        """See `Effect.difficulties`. Each target has `[N]` factors of its baseline."""
