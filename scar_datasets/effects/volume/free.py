@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 
 import numpy as np
 from propcache import cached_property
@@ -11,7 +11,7 @@ from scar_datasets.anatomy.brain import Brain, derived
 from scar_datasets.anatomy.variation import Variation
 from scar_datasets.effects.volume.band import Band, Flow, make_band
 from scar_datasets.effects.volume.connect import connect
-from scar_datasets.effects.volume.resizing import RECENT, Influence, Resizing
+from scar_datasets.effects.volume.resizing import Influence, Resizing, for_recent_subjects
 from scar_datasets.effects.volume.touching import TOLERANCE, BandVoxels, TouchingBands, overlap
 from scar_datasets.errors import UnreachableError
 from scar_datasets.render.anatomy import Anatomy
@@ -38,8 +38,10 @@ class FreeSolver:
             TouchingBands(brain.labels, group) for group in connect(self.bands.values(), overlap)
         ]
         self._margin = max((_margin(brain, band) for band in self.bands.values()), default=0)
-        self._voxels = lru_cache(RECENT * len(self._groups))(self._collect)
-        self._counts = lru_cache(RECENT)(lambda warp: replace(warp, brain=brain).count(self._grid))
+        self._voxels = for_recent_subjects(self._collect)
+        self._counts = for_recent_subjects(
+            lambda warp: replace(warp, brain=brain).count(self._grid)
+        )
 
     @property
     def reach(self) -> float:

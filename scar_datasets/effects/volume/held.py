@@ -5,7 +5,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from scar_datasets.anatomy.regions import FLUIDS
 from scar_datasets.anatomy.variation import Variation
 from scar_datasets.effects.volume.flows import MARGIN_MM, ORIGIN, Basin, donors, find_basins
 from scar_datasets.effects.volume.potential import SPACING
-from scar_datasets.effects.volume.resizing import RECENT, Influence, Resizing
+from scar_datasets.effects.volume.resizing import Influence, Resizing, for_recent_subjects
 from scar_datasets.effects.volume.slope import steepest_slope
 from scar_datasets.effects.volume.steering import Course, steer
 from scar_datasets.errors import UnreachableError
@@ -54,7 +53,7 @@ class HeldSolver:
         self._is_target = np.isin(np.arange(256), [*self._targets.values()])
         self._gives_way = brain.regions.where(tissue=FLUIDS) & ~self._is_target
         self._gives_way[0] = True
-        self._voxels = lru_cache(RECENT)(self._collect)
+        self._voxels = for_recent_subjects(self._collect)
         self._plans = [self._plan(basin) for basin in self._basins]
 
     @property

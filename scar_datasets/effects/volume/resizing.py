@@ -2,14 +2,36 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from functools import lru_cache
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from scar_datasets.render.warp import Warp
 
+_Result = TypeVar("_Result")
 RECENT = 4
 """A subject's counterfactuals mostly share its baseline, so the last few subjects' are kept."""
+
+
+def for_recent_subjects(function: Callable[..., _Result]) -> Callable[..., _Result]:
+    """Keep the results of a function whose last argument is a subject's warp.
+
+    The subjects are counted over all solvers together, since a bank has one for each brain.
+    """
+
+    def look_up(*arguments: Any) -> _Result:
+        kept, key = _results_of(arguments[-1]), (function, *arguments[:-1])
+        if key not in kept:
+            kept[key] = function(*arguments)
+        return kept[key]
+
+    return look_up
+
+
+@lru_cache(RECENT)
+def _results_of(_warp: Warp) -> dict[tuple, Any]:
+    return {}
 
 
 class Stage(Protocol):

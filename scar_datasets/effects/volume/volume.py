@@ -188,7 +188,7 @@ def _readings_in(setup: Setup) -> list[str]:
     return [name for name in setup.structures if name in named]
 
 
-@derived(keep=2)
+@derived(keep=2, per_subject=True)
 def _count_change(
     _brain: Brain, solver: Solver, warp: Warp, targets: tuple[tuple[str, float], ...]
 ) -> np.ndarray:
