@@ -26,8 +26,10 @@ class Brain:
     labels: LabelMap
     regions: Regions
     parcels: np.ndarray | None = None
-    """uint8 `[X, Y, Z]`: wherever a cell of `labels` holds cerebral cortex, the even id of its
-    parcel in `anatomy.parcels`. The side is that of the label."""
+    """uint8 `[X, Y, Z]`: wherever a cell of `labels` holds cerebral cortex, the `parcel_code` of
+    its parcel. The side is that of the label."""
+    parcellation: str = "muse"
+    """Which of `anatomy.parcels.PARCELLATIONS` those are."""
     _derived: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False)
     is_scan: bool = field(default=False, kw_only=True)
     """Whether `image` is one real scan, which `render.sharp` reads and whose texture is kept."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from scar_datasets.anatomy.parcels import PARCELS, Pieces, piece_name
+from scar_datasets.anatomy.parcels import PARCELLATIONS, Pieces, piece_name
 from scar_datasets.anatomy.regions import Regions, snake_case
 from scar_datasets.errors import RecipeError, suggest
 
@@ -13,7 +13,7 @@ class Structures(dict[str, frozenset[str]]):
     """Each name, and the smallest parts that it stands for: parcels, and regions without any.
 
     Args:
-        has_parcels: Whether the brain's cortex has parcels.
+        parcellation: That of the brain's cortex; empty if it has no parcels.
         groups: The user's own, each a list of names as typed. It may name earlier ones.
 
     Raises:
@@ -31,14 +31,12 @@ class Structures(dict[str, frozenset[str]]):
         self,
         regions: Regions,
         *,
-        has_parcels: bool = True,
+        parcellation: str = "muse",
         groups: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
-        self.regions, self.has_parcels = regions, has_parcels
-        parts = {
-            name: PARCELS[name] if has_parcels and name in PARCELS else [row]
-            for name, row in regions.table.items()
-        }
+        self.regions, self.parcellation = regions, parcellation
+        parcels = PARCELLATIONS.get(parcellation, {})
+        parts = {name: parcels.get(name, [row]) for name, row in regions.table.items()}
         super().__init__({name: frozenset(r.name for r in rows) for name, rows in parts.items()})
         found: dict[str, set[str]] = {}
         for row in (row for rows in parts.values() for row in rows):

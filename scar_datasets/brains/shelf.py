@@ -96,9 +96,12 @@ def pack(prepared: Prepared, parcellation: str, what: object, size: object = (1,
 
 def unpack(packed: Packed) -> Brain:
     """The brain in a record. It shares the record's memory."""
-    return Brain(
-        packed["image"], LabelMap(packed["cells"], packed["patterns"]), REGIONS, is_scan=True
+    labels, parcellation = (
+        LabelMap(packed["cells"], packed["patterns"]),
+        packed["parcellation"].decode(),
     )
+    parcels = packed["parcels"] if parcellation else None
+    return Brain(packed["image"], labels, REGIONS, parcels, parcellation, is_scan=True)
 
 
 def look_up(digest: str) -> Packed | None:

@@ -101,8 +101,10 @@ class Recipe:
         neighbours = str(anatomy.get("neighbours", "held"))
         self.neighbours = one_of("neighbours", neighbours, ("held", "free"), RecipeError)
         own = {str(n): _members(n, members) for n, members in _mapping("groups", groups).items()}
-        has_parcels = self.atlas_source == "default" and not self.bank
-        structures = Structures(regions, has_parcels=has_parcels, groups=own)
+        parcellation = (
+            self.bank.parcellation if self.bank else "muse" * (self.atlas_source == "default")
+        )
+        structures = Structures(regions, parcellation=parcellation, groups=own)
         self.wants_parcels = _wants_parcels(anatomy.get("parcels", False), structures)
         self.names = Names(
             structures, all_effects(), _plain, self.bank.columns if self.bank else ()
@@ -430,8 +432,10 @@ def _members(group: str, typed: Any) -> list[str]:
 
 def _wants_parcels(value: Any, structures: Structures) -> bool:
     answer = one_of("parcels", str(value), ("true", "false", "yes", "no"), RecipeError)
-    if (wanted := answer in ("true", "yes")) and not structures.has_parcels:
-        raise RecipeError("`parcels: true` needs the default template; these brains have none.")
+    if (wanted := answer in ("true", "yes")) and not structures.parcellation:
+        raise RecipeError(
+            "`parcels: true` needs the default template, or scans whose labels all have parcels."
+        )
     return wanted
 
 
