@@ -11,6 +11,7 @@ import numpy as np
 
 import scar_datasets as scar
 from scar_datasets.anatomy.freesurfer import SYNTHSEG
+from scar_datasets.render.sampling import nearest_labels
 
 SCAR = [sys.executable, "-m", "scar_datasets.cli"]
 LOOPBACK = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
@@ -94,3 +95,10 @@ def write_case(sample, folder, layout="2018", orientation="RAS"):
     for voxels, name in zip([*sample["image"], labels], names[layout].split(), strict=True):
         save(voxels, f"case{name}.nii")
     return folder
+
+
+def labels_by_points(sample):
+    """A lazy sample's labels with no voxel skipped, by another route than the renderer's."""
+    grid, warp = sample.schema.grid, sample.shape.final
+    positions = np.reshape(np.meshgrid(*grid.axes, indexing="ij"), (3, -1))
+    return nearest_labels(warp.brain.labels, warp.to_brain(positions)).reshape(1, *grid.shape)

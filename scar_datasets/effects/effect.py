@@ -122,12 +122,14 @@ class Effect:
     version: ClassVar[int] = 1
     """Raise it whenever the same variables give other voxels or volumes."""
     settings: ClassVar[Mapping[str, Setting]] = {}
-    """Its variables, named `NAME.something`. `{region}` in a name stands for every region."""
+    """Its variables, named `NAME.something`. `{region}` stands for each region, parcel or group."""
     outputs: Mapping[str, Output] = {}
     needs_contrasts: ClassVar[bool] = False
     """Whether the image has all four contrasts, unless the recipe names its own."""
     is_counted: bool = True
     """Whether baselines are counted after its `deform`. If not, that must keep every volume."""
+    room: ClassVar[tuple[int, int, int]] = (0, 0, 0)
+    """The mm that it adds to each side of the default field of view."""
 
     def __init__(self, setup: Setup) -> None:
         """Raises `RecipeError` if the recipe's variables do not suit the effect."""
@@ -146,7 +148,9 @@ class Effect:
 
     @classmethod
     def variables_in(cls, setup: Setup) -> list[str]:
-        return [name for name in cls.settings_for(setup.regions) if name in setup.variables]
+        endings = {name.partition(".")[2] for name in setup.variables}
+        named = [structure for structure in setup.structures if structure in endings]
+        return [name for name in cls.settings_for(named) if name in setup.variables]
 
     @classmethod
     def is_used(cls, setup: Setup) -> bool:

@@ -7,6 +7,7 @@ from scar_datasets.effects.contrasts import Contrasts
 from scar_datasets.effects.effect import Effect
 from scar_datasets.effects.head import HeadShape
 from scar_datasets.effects.parcels import ParcelMap
+from scar_datasets.effects.pose import HeadPose
 from scar_datasets.effects.scanner import Scanner
 from scar_datasets.effects.tumor.tumor import Tumor
 from scar_datasets.effects.volume.volume import VolumeControl
@@ -15,6 +16,7 @@ from scar_datasets.errors import ScarError
 _Effect = TypeVar("_Effect", bound=type[Effect])
 BUILT_IN: tuple[type[Effect], ...] = (
     HeadShape,
+    HeadPose,
     Contrasts,
     Tumor,
     VolumeControl,

@@ -26,6 +26,11 @@ class Slab(NamedTuple):
         """Write `[C, n]` values, one column for each point, into a `[C, X, Y, Z]` array."""
         _scatter(values, self.runs, volume)
 
+    def replace_points(self, rows: np.ndarray, points: np.ndarray) -> None:
+        """Overwrite the points of the runs at which the bool array `rows` is true."""
+        lengths = self.runs[:, 1]
+        _scatter(points, np.column_stack([lengths.cumsum() - lengths, lengths])[rows], self.points)
+
 
 def iterate_slabs(
     nodes: np.ndarray, spans: np.ndarray, axes: Sequence[np.ndarray]

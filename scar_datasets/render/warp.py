@@ -8,9 +8,12 @@ import numpy as np
 
 from scar_datasets.anatomy.brain import Brain
 from scar_datasets.render.anatomy import Anatomy
+from scar_datasets.render.bend import Bend
 from scar_datasets.render.grid import Grid
 from scar_datasets.render.inversion import invert
 from scar_datasets.render.jit import f32
+from scar_datasets.render.oblique import iterate_runs, places_of
+from scar_datasets.render.pose import Pose
 from scar_datasets.render.sampling import count_labels, nearest_labels
 from scar_datasets.render.slabs import Slab, iterate_slabs
 from scar_datasets.render.spans import spans_in_box, spans_near_brain
@@ -39,7 +42,7 @@ class Move(Protocol):
 
 @dataclass(frozen=True)
 class Warp:
-    """A voxel's way to brain space: `stretch`, then `anatomy`, then `moves`, then `resizing`.
+    """A voxel's way to brain space: `pose`, `stretch`, `bends`, `anatomy`, `moves`, `resizing`.
 
     The brain is sampled once, at the end. A second resampling would blur what an effect had moved,
     and a model could read the effect from that.
@@ -52,6 +55,8 @@ class Warp:
     moves: tuple[Move, ...] = ()
     resizing: Move | None = None
     """The move that brings regions from their baselines to their volumes."""
+    pose: Pose | None = None
+    bends: tuple[Bend, ...] = ()
 
     def stretched(self, factors: float | np.ndarray) -> "Warp":
         """The same head, longer by a factor along each axis."""
@@ -76,7 +81,8 @@ class Warp:
         if within:
             slack = 0.01 + sum(move.longest for move in self.moves)
             spans = spans_in_box(self.anatomy, spans, within[0] - slack, within[1] + slack)
-        for slab in iterate_slabs(self.anatomy.nodes, spans, self._axes_in_nodes(grid)):
+        walk = self._posed_slabs if self.pose else self._upright_slabs
+        for slab in walk(grid, self._widened(spans)):
             for move in self.moves:
                 move.apply(slab.points)
             yield slab
@@ -87,11 +93,16 @@ class Warp:
 
     def is_clipped(self, grid: Grid) -> bool:
         """Whether the brain touches a face of a whole 1 mm grid."""
-        spans = spans_near_brain(self.brain, self.anatomy, self.margin)
+        spans = self._widened(spans_near_brain(self.brain, self.anatomy, self.margin))
         used = spans[..., 0] < spans[..., 1]
-        cells = [*np.nonzero(used), (spans[used] - [0, 1]).ravel()]
-        for axis, at in enumerate(self._axes_in_nodes(grid)):
-            if at[0] < cells[axis].min() and at[-1] >= cells[axis].max() + 1:
+        ends = np.vstack([np.repeat(np.nonzero(used), 2, axis=1), (spans[used] - [0, 1]).ravel()])
+        centres, turned = (
+            self._from_nodes(ends + 0.5),
+            self.pose.rotation if self.pose else np.eye(3),
+        )
+        halves = 0.501 * (np.abs(turned) * self._cell).sum(axis=1)
+        for axis, (at, centre, half) in enumerate(zip(grid.axes, centres, halves, strict=True)):
+            if at[0] < centre.min() - half and at[-1] > centre.max() + half:
                 continue
             faces = tuple(slice(None, None, len(at) - 1 if a == axis else 1) for a in range(3))
             if any(labels.any() for labels in self._labels(grid[faces])):
@@ -100,7 +111,7 @@ class Warp:
 
     def to_brain(self, positions: np.ndarray) -> np.ndarray:
         """Map `[3, n]` positions in the image, in mm, to float32 points in brain space."""
-        points = self.anatomy.field.at(self._in_nodes(positions))
+        points = self._bend_and_deform(self._in_nodes(positions))
         for move in self._all_moves:
             move.apply(points)
         return points
@@ -111,7 +122,9 @@ class Warp:
         for move in self._all_moves[::-1]:
             move.undo(points)
         found = invert(self.anatomy.field.values, points, self._in_nodes(near))
-        return (found - self.anatomy.centre[:, None]) * self._cell[:, None]
+        for bend in self.bends[::-1]:
+            bend.undo(found)
+        return self._from_nodes(found)
 
     @property
     def _all_moves(self) -> tuple[Move, ...]:
@@ -122,7 +135,47 @@ class Warp:
         return self.anatomy.cell * self.stretch
 
     def _in_nodes(self, positions: np.ndarray) -> np.ndarray:
-        return f32(positions / self._cell[:, None] + self.anatomy.centre[:, None])
+        upright = self.pose.to_head(positions) if self.pose else positions
+        places = upright / self._cell[:, None] + self.anatomy.centre[:, None]
+        return np.ascontiguousarray(places, np.float32)
+
+    def _from_nodes(self, places: np.ndarray) -> np.ndarray:
+        upright = (places - self.anatomy.centre[:, None]) * self._cell[:, None]
+        return self.pose.to_image(upright) if self.pose else upright
+
+    def _widened(self, spans: np.ndarray) -> np.ndarray:
+        for bend in self.bends[::-1]:
+            spans = bend.widen(spans).clip(0, self.anatomy.nodes.shape[3] - 1)
+        return spans
+
+    def _bend_and_deform(self, places: np.ndarray) -> np.ndarray:
+        """From positions in nodes, which are overwritten, to points before `moves`."""
+        for bend in self.bends:
+            bend.apply(places)
+        return self.anatomy.field.at(places)
+
+    def _upright_slabs(self, grid: Grid, spans: np.ndarray) -> Iterator[Slab]:
+        """Whole rows are interpolated at once. Those that a bend crosses are then done again."""
+        axes = self._axes_in_nodes(grid)
+        terms = tuple(map(np.outer, np.eye(3, dtype=np.float32), axes))
+        bent = np.zeros(grid.shape[:2], bool)
+        for bend in self.bends:
+            bent |= bend.crosses(axes[0][:, None], axes[1])
+        for slab in iterate_slabs(self.anatomy.nodes, spans, axes):
+            if self.bends and (rows := bent.take(slab.runs[:, 0] // grid.shape[2])).any():
+                slab.replace_points(rows, self._bend_and_deform(places_of(slab.runs[rows], terms)))
+            yield slab
+
+    def _posed_slabs(self, grid: Grid, spans: np.ndarray) -> Iterator[Slab]:
+        assert self.pose
+        to_places = np.eye(4)
+        to_places[:3, :3] = self.pose.rotation.T / self._cell[:, None]
+        to_places[:3, 3] = self._in_nodes(np.zeros((3, 1)))[:, 0]
+        x, y, z = map(np.outer, to_places[:3, :3].T, grid.axes)
+        terms = f32(x + to_places[:3, 3:]), f32(y), f32(z)
+        to_voxels = np.linalg.inv(to_places @ grid.affine)[:3].copy()
+        for runs in iterate_runs(spans, to_voxels, grid.shape):
+            yield Slab(self._bend_and_deform(places_of(runs, terms)), runs)
 
     def _axes_in_nodes(self, grid: Grid) -> list[np.ndarray]:
         axes = zip(grid.axes, self._cell, self.anatomy.centre, strict=True)
@@ -145,7 +198,9 @@ def displacement(factual: Warp, counterfactual: Warp, grid: Grid, brain: np.ndar
     points = counterfactual.to_brain(positions)
     moved = (points != factual.to_brain(positions)).any(axis=0)
     positions, points = positions[:, moved], np.ascontiguousarray(points[:, moved])
-    near = positions * np.divide(factual.stretch, counterfactual.stretch)[:, None]
+    near = counterfactual.pose.to_head(positions) if counterfactual.pose else positions
+    near = near * np.divide(factual.stretch, counterfactual.stretch)[:, None]
+    near = factual.pose.to_image(near) if factual.pose else near
     field = np.zeros((3, *grid.shape), np.float32)
     field[:, *(index[moved] for index in voxels)] = factual.to_image(points, near) - positions
     return field

@@ -74,13 +74,14 @@ def check_lookalikes(model: Model, names: Names) -> None:
 def _looks_visible(name: str, names: Names) -> bool:
     """Whether every word is one of anatomy or imaging, and together they name something."""
     words = snake_case(re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", name)).split("_")
-    own = {word for known in (*names.regions, *names.settings) for word in re.split("[._]", known)}
+    settings = [setting for effect in names.effects for setting in effect.settings]
+    own = {word for known in (*names.regions, *settings) for word in re.split("[._]", known)}
     roles = [_role(word) or ("own" if word in own else None) for word in words]
     if None in roles:
         return False
     if "structure" in roles:
         return words[-1] not in _COEFFICIENTS or "subject" in roles
-    families = {setting.partition(".")[0] for setting in names.settings}
+    families = {setting.partition(".")[0] for setting in settings}
     is_about_image = "subject" in roles or words[0] in families or "own" in roles
     return len(words) > 1 and is_about_image and bool({"property", "own"} & set(roles))
 

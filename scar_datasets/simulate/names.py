@@ -38,7 +38,7 @@ class Names:
         self.settings = {
             name: setting
             for effect in effects
-            for name, setting in effect.settings_for(self.regions).items()
+            for name, setting in effect.settings_for(structures).items()
         }
         self.defaults = {name: float(setting.default) for name, setting in self.settings.items()}
         self._spellings = {snake_case(name): name for name in self.settings}

@@ -124,6 +124,7 @@ class Recipe:
         check_lookalikes(self.model, self.names)
         if self.bank:
             self.bank.split_people(self.splits)
+        self._settle_field_of_view(may_grow=True)
         self.hidden = self._hidden(hidden)
         self.interventions: dict[str, str] = {}
         """The equations that `do` has put in."""
@@ -300,6 +301,7 @@ class Recipe:
                     f"`do` cannot add the effect {effect.name!r} to this recipe, since its samples"
                     f" would change in form. Add the line `{name}: {setting.default:g}` first."
                 )
+        changed._settle_field_of_view(may_grow=False)
         texts = {name: changed.model[name].equation.text for name in new}
         changed.interventions = self.interventions | texts
         return changed
@@ -369,6 +371,13 @@ class Recipe:
                 f"{error} {name} has no equation, so it can change with the region before it. To"
                 f" hold it, add the line `{name}: baseline`."
             ) from None
+
+    def _settle_field_of_view(self, *, may_grow: bool) -> None:
+        """Name one if an effect wants room. Under `do`, samples keep their shape even so."""
+        room = [*map(sum, zip(*(effect.room for effect in self.effects), strict=True))]
+        if any(room) and not self.field_of_view:
+            sides = self.typical_brain[1].field_of_view
+            self.field_of_view = tuple((sides + room if may_grow else sides).tolist())
 
     def _region(self, typed: str | int) -> str:
         regions = self.names.regions

@@ -106,9 +106,10 @@ def _try_hardest(simulation: Simulation, noise: ColumnStreams, count: int) -> No
     fails = np.isnan([*values.values()]).any(axis=0)
     solved, tried = np.flatnonzero(~fails), np.flatnonzero(fails)[:SUSPECTS].tolist()
     if len(solved):
-        columns = {name: np.full(count, value) for name, value in recipe.defaults.items()} | values
+        filled = {value: np.full(len(solved), value) for value in set(recipe.defaults.values())}
         baselines = {region: baseline(region, values)[solved] for region in natural}
-        kept = {name: column[solved] for name, column in columns.items()}
+        kept = {name: filled[value] for name, value in recipe.defaults.items()}
+        kept |= {name: column[solved] for name, column in values.items()}
         probes = Probes(brain, variation, scores[solved], kept, baselines)
         difficulties = [effect.difficulties(probes) for effect in recipe.effects]
         tried += solved[[0, *_hardest(difficulties)]].tolist()

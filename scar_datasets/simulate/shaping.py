@@ -73,7 +73,7 @@ def shape_subject(recipe: Recipe, identity: Key, variables: Mapping[str, float])
         if not effect.is_counted and effect is not recipe.volume:
             final = effect.deform(subject, final)
     surely_fits = max(final.stretch) <= HEADROOM and not final.margin and not recipe.field_of_view
-    if not surely_fits and final.is_clipped(subject.grid):
+    if (final.pose or final.bends or not surely_fits) and final.is_clipped(subject.grid):
         moving = (e for e in recipe.effects if type(e).deform is not Effect.deform)
         given = [f"{name} = {variables[name]:.3g}" for e in moving for name in e.variables]
         raise UnreachableError(
