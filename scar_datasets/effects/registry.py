@@ -6,9 +6,11 @@ from typing import TypeVar
 from scar_datasets.effects.contrasts import Contrasts
 from scar_datasets.effects.effect import Effect
 from scar_datasets.effects.head import HeadShape
+from scar_datasets.effects.intensity import Intensity
 from scar_datasets.effects.parcels import ParcelMap
 from scar_datasets.effects.pose import HeadPose
 from scar_datasets.effects.scanner import Scanner
+from scar_datasets.effects.shape import RegionShape
 from scar_datasets.effects.tumor.tumor import Tumor
 from scar_datasets.effects.volume.volume import VolumeControl
 from scar_datasets.errors import ScarError
@@ -17,7 +19,9 @@ _Effect = TypeVar("_Effect", bound=type[Effect])
 BUILT_IN: tuple[type[Effect], ...] = (
     HeadShape,
     HeadPose,
+    RegionShape,
     Contrasts,
+    Intensity,
     Tumor,
     VolumeControl,
     ParcelMap,

@@ -22,3 +22,11 @@ def cut_box(array: np.ndarray, corner: np.ndarray, shape: Shape) -> np.ndarray:
     if (low < high).all():
         part[box(low - corner, high - low)] = array[box(low, high - low)]
     return part
+
+
+def bounding_box(array: np.ndarray) -> tuple[slice, ...]:
+    """The least box that holds all of a 3D array but its zeros; empty if there is nothing else."""
+    lit = array != 0
+    side = lit.any(axis=0)
+    lines = map(np.flatnonzero, (lit.any(axis=(1, 2)), side.any(axis=1), side.any(axis=0)))
+    return tuple(slice(int(line[0]), int(line[-1]) + 1) for line in lines if len(line))
