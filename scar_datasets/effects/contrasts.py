@@ -9,7 +9,7 @@ with relaxation times `T1` and `T2` and proton density `PD` gives
 and contrast agent adds to `1 / T1`. Each subject has its own tissue values and its own sequences.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +42,12 @@ class Contrasts(Effect):
         return bool(setup.contrasts)
 
     def paint(self, subject: Subject, warp: Warp) -> Painter:
-        return Sequences.draw(subject, self.setup.contrasts).paint
+        sequences = Sequences.draw(subject, self.setup.contrasts)
+        if "lesions.volume" in self.setup.variables:
+            # These would be hyperintensities that the map of lesions leaves out.
+            details = sequences.details._replace(lining=0, spot_threshold=np.inf)
+            sequences = replace(sequences, details=details)
+        return sequences.paint
 
     def reach(self, subject: Subject) -> Reach:
         return Reach(4)

@@ -7,6 +7,7 @@ from scar_datasets.effects.contrasts import Contrasts
 from scar_datasets.effects.effect import Effect
 from scar_datasets.effects.head import HeadShape
 from scar_datasets.effects.intensity import Intensity
+from scar_datasets.effects.lesions.lesions import Lesions
 from scar_datasets.effects.parcels import ParcelMap
 from scar_datasets.effects.pose import HeadPose
 from scar_datasets.effects.scanner import Scanner
@@ -22,6 +23,7 @@ BUILT_IN: tuple[type[Effect], ...] = (
     RegionShape,
     Contrasts,
     Intensity,
+    Lesions,
     Tumor,
     VolumeControl,
     ParcelMap,

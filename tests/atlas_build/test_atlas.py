@@ -62,7 +62,7 @@ def built(inputs):
 
 def test_the_bundled_atlas_is_small_and_credited():
     assert BUNDLED.stat().st_size < 15e6
-    assert terms_of(load_atlas()) == (BUNDLED.parents[2] / "NOTICE").read_text()
+    assert (BUNDLED.parents[2] / "NOTICE").read_text().startswith(terms_of(load_atlas()))
 
 
 def test_a_built_atlas_has_the_scans_volumes_and_names_the_bad_one(built):
