@@ -3,6 +3,10 @@
 import re
 from typing import TypeVar
 
+from scar_datasets.effects.artefacts.ghosting import Ghosting
+from scar_datasets.effects.artefacts.misregistration import Misregistration
+from scar_datasets.effects.artefacts.motion import Motion
+from scar_datasets.effects.artefacts.thickness import Thickness
 from scar_datasets.effects.contrasts import Contrasts
 from scar_datasets.effects.effect import Effect
 from scar_datasets.effects.head import HeadShape
@@ -27,7 +31,11 @@ BUILT_IN: tuple[type[Effect], ...] = (
     Tumor,
     VolumeControl,
     ParcelMap,
+    Motion,
+    Ghosting,
     Scanner,
+    Thickness,
+    Misregistration,
 )
 _RESERVED_KEYS = "id image labels affine variables volumes baseline dag"
 _registered: dict[str, type[Effect]] = {}

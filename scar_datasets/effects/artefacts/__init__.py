@@ -1,0 +1,1 @@
+"""Artefacts of a scan: motion, ghosts, thick slices and misregistration."""
