@@ -18,6 +18,7 @@ from scar_datasets.effects.volume.potential import SPACING
 from scar_datasets.effects.volume.resizing import Influence, Resizing, for_recent_subjects
 from scar_datasets.effects.volume.slope import steepest_slope
 from scar_datasets.effects.volume.steering import Course, steer
+from scar_datasets.effects.volume.step import Route
 from scar_datasets.errors import UnreachableError
 from scar_datasets.render.grid import Grid
 from scar_datasets.render.jit import f32
@@ -49,7 +50,14 @@ class HeldSolver:
         self._grid = Grid.covering(variation.field_of_view, 1)
         self._basins = find_basins(brain, targets)
         self._slopes = [[steepest_slope(f) / SPACING for f in b.fields] for b in self._basins]
-        self._live = [np.kron(b.live, np.ones((SPACING,) * 3, bool)) for b in self._basins]
+        # Where each basin lies, in the 1 mm cells that `select` takes.
+        self._places = [
+            (
+                f32(ORIGIN + SPACING * basin.corner),
+                np.kron(basin.live, np.ones([SPACING] * 3, bool)),
+            )
+            for basin in self._basins
+        ]
         self._is_target = np.isin(np.arange(256), [*self._targets.values()])
         self._gives_way = brain.regions.where(tissue=FLUIDS) & ~self._is_target
         self._gives_way[0] = True
@@ -77,7 +85,7 @@ class HeldSolver:
 
     def resize(self, warp: Warp, targets: Mapping[str, float]) -> Resizing:
         baseline, slabs = self._voxels(warp)
-        steps, total = [], np.zeros(256, np.int64)
+        routes, total = [], np.zeros(256, np.int64)
         for index, (basin, plan) in enumerate(zip(self._basins, self._plans, strict=True)):
             wanted = np.select([basin.carried, self._gives_way], [0, LEAST_VENTRICLE], 1) * baseline
             wanted[self._gives_way & ~np.isin(np.arange(256), basin.labels)] = 0
@@ -88,10 +96,10 @@ class HeldSolver:
             slopes, labels = np.array(self._slopes[index]), self._brain.labels
             course = steer(basin, slopes, labels, points, baseline, wanted, at_least)
             self._check(basin, course, {n: targets[n] / baseline[self._targets[n]] for n in plan})
-            steps += course.steps
+            routes.append(Route(course.steps, *self._places[index]))
             total += course.counts - baseline
         errors = [(baseline + total)[self._targets[name]] / targets[name] - 1 for name in targets]
-        return Resizing(MARGIN_MM, steps, lambda: total, float(np.abs(errors).max(initial=0)))
+        return Resizing(MARGIN_MM, routes, lambda: total, float(np.abs(errors).max(initial=0)))
 
     def difficulties(self, factors: Mapping[str, np.ndarray]) -> list[np.ndarray]:
         """How far each factor is past its safe range, at either end; and all of them together."""
@@ -113,12 +121,12 @@ class HeldSolver:
         return plan
 
     def _collect(self, warp: Warp) -> _Voxels:
-        counts, parts = np.zeros(256, np.int64), [[] for _ in self._basins]  # type: ignore[var-annotated]
-        corners = [f32(ORIGIN + SPACING * basin.corner) for basin in self._basins]
+        counts = np.zeros(256, np.int64)
+        parts: list[list[np.ndarray]] = [[] for _ in self._basins]
         for slab in replace(warp, resizing=Resizing(MARGIN_MM)).slabs(self._grid):
             counts += count_labels(nearest_labels(self._brain.labels, slab.points))
-            for own, corner, live in zip(parts, corners, self._live, strict=True):
-                points = slab.points.take(select(slab.points, corner, live), axis=1)
+            for own, place in zip(parts, self._places, strict=True):
+                points = slab.points.take(select(slab.points, *place), axis=1)
                 if own and own[-1].shape[1] + points.shape[1] <= SLAB_POINTS:
                     own[-1] = np.hstack([own[-1], points]) if points.size else own[-1]
                 else:

@@ -4,6 +4,7 @@ While the slope of `v` is below 1, no two points can meet, so the step cannot fo
 `p <- q + v(p)` converges to its inverse.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from scar_datasets.effects.volume.flows import ORIGIN, Basin
 from scar_datasets.effects.volume.potential import SPACING
 from scar_datasets.effects.volume.slope import steepest_slope
 from scar_datasets.render.jit import CHUNK, clamp, f32, kernel, trilinear_chunk, u32, u64
+from scar_datasets.render.selection import select
 
 MAX_SLOPE = 0.8
 MAX_REPEATS = 3
@@ -24,7 +26,7 @@ class Step(NamedTuple):
     """float32 `[X, Y, Z, 4]`, with a node every `SPACING` mm."""
     corner: np.ndarray
     """float32 `[3]`, in brain space."""
-    length: np.float32
+    length: float
     """The field is multiplied by this."""
     repeats: int
 
@@ -57,6 +59,39 @@ class Step(NamedTuple):
     def undo(self, points: np.ndarray) -> None:
         """The inverse of `apply`, to a thousandth of a mm."""
         _undo(points, *self)
+
+
+class Route(NamedTuple):
+    """All steps of one basin, and the 1 mm cells outside which they move nothing."""
+
+    steps: Sequence[Step]
+    corner: np.ndarray
+    live: np.ndarray
+
+    @property
+    def longest(self) -> float:
+        return sum(step.longest for step in self.steps)
+
+    def apply(self, points: np.ndarray) -> None:
+        """Gathering the points in the basin first pays where they are the fewer."""
+        if not self.steps or not len(picked := select(points, self.corner, self.live)):
+            return
+        part = points.take(picked, axis=1) if len(picked) < 0.6 * points.shape[1] else points
+        for step in self.steps:
+            step.apply(part)
+        if part is not points:
+            _put(points, picked, part)
+
+    def undo(self, points: np.ndarray) -> None:
+        for step in self.steps[::-1]:
+            step.undo(points)
+
+
+@kernel
+def _put(points: np.ndarray, picked: np.ndarray, values: np.ndarray) -> None:
+    for axis in range(3):
+        for n in range(u64(len(picked))):
+            points[axis, picked[n]] = values[axis, n]
 
 
 @kernel

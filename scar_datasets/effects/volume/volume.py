@@ -111,7 +111,9 @@ class VolumeControl(Effect):
         sizes, names = _sizes(units), {label: name for name, label in brain.regions.items()}
         fractions = sizes / np.maximum(np.bincount(owners, sizes)[owners], 1)
         own = {u: volumes[names[owners[n]]] * fractions[n] for u, n in units.regions.items()}
-        return own | {name: sum(own[u] for u in parts) for name, parts in self._members.items()}  # type: ignore[misc]
+        return own | {
+            name: np.sum([own[u] for u in parts], 0) for name, parts in self._members.items()
+        }
 
     # The truth about it
 
@@ -150,7 +152,8 @@ class VolumeControl(Effect):
 
     def difficulties(self, probes: Probes) -> list[np.ndarray]:
         """Each target's growth and its shrinking, and all of them together."""
-        volumes, factors = dict(probes.baselines), {}
+        factors: dict[str, np.ndarray] = {}
+        volumes = probes.baselines
         for name in sorted(self.variables, key=lambda name: len(self._members[name])):
             rest = [unit for unit in self._members[name] if unit not in factors]
             given = sum(volumes[u] * factors[u] for u in self._members[name] if u in factors)
