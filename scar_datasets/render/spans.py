@@ -4,10 +4,10 @@
 """
 
 import numpy as np
-from scipy import ndimage
 
 from scar_datasets.anatomy.brain import Brain, derived
 from scar_datasets.render.anatomy import Anatomy
+from scar_datasets.render.distance import distance_transform
 from scar_datasets.render.jit import clamp, f32, i32, inline, kernel, u64
 
 DISTANCE_SPACING = 2
@@ -33,7 +33,7 @@ def spans_in_box(
 def distance_to_brain(brain: Brain) -> np.ndarray:
     """At most the distance in mm from any point of each coarse voxel to anything that is drawn."""
     slack = 3 * np.sqrt(3)  # half a coarse voxel at each end, and the reach of interpolation
-    distance = ndimage.distance_transform_edt(~_drawn(brain), DISTANCE_SPACING)
+    distance = distance_transform(~_drawn(brain), DISTANCE_SPACING)
     return (distance - slack).astype(np.float32)
 
 

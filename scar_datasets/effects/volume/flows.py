@@ -19,6 +19,7 @@ from scar_datasets.anatomy.regions import FLUIDS, Regions
 from scar_datasets.effects.volume.connect import connect
 from scar_datasets.effects.volume.potential import SPACING, divergence, potential_flow
 from scar_datasets.outputs.cache import cached_arrays
+from scar_datasets.render.distance import distance_transform
 from scar_datasets.render.jit import f32, kernel
 
 FLOWS_VERSION = 1
@@ -135,7 +136,7 @@ class _Designer:
         self.fluid[0] = True
         self.carried = (self.volumes < MIN_HELD_MM3) & self.free
 
-        distance = partial(ndimage.distance_transform_edt, sampling=SPACING)
+        distance = partial(distance_transform, spacing=SPACING)
         gap = distance(self.counts[0] > FULL / 2)
         depth = distance(gap <= SULCUS_MM) - SULCUS_MM
         height = distance(depth <= 0)
@@ -182,7 +183,7 @@ class _Designer:
             gains.append(np.bincount(self.labels, gain, 256))
         live, box = ndimage.maximum_filter(reach > 0, 3), _bounds(reach > 0, 2)
         targets = np.isin(np.arange(256), [self.regions[name] for name in windows])
-        distance = ndimage.distance_transform_edt(self._share(targets)[box] == 0, SPACING)
+        distance = distance_transform(self._share(targets)[box] == 0, SPACING)
         present = [count[box][live[box]].any() for count in self.counts]
         guards = ORIGIN + SPACING * (np.array(np.nonzero(live & self.guarded)) + 0.5)
         return Basin(
@@ -226,7 +227,7 @@ class _Designer:
         """A weight that fades from 1 in the source to 0 where there has been enough of the sink."""
         sink, where = self._sink(name)
         box = _bounds(source > 0, REACH_MM[1] // SPACING)
-        distance = ndimage.distance_transform_edt(source[box] < 0.3 * source.max(), SPACING)
+        distance = distance_transform(source[box] < 0.3 * source.max(), SPACING)
         within = np.bincount(distance.astype(int).ravel(), (where * self.in_head)[box].ravel())
         wanted = min(sink.wanted * source.sum(), 1000 * sink.enough_ml / SPACING**3)
         radius = np.clip(1.4 * np.searchsorted(within.cumsum(), wanted), *REACH_MM)
