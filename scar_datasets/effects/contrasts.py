@@ -15,8 +15,10 @@ from typing import NamedTuple
 import numpy as np
 from propcache import cached_property
 
+from scar_datasets.anatomy.brain import Brain
 from scar_datasets.causal.noise import between
 from scar_datasets.effects.effect import Effect, Reach, Setup, Subject
+from scar_datasets.effects.host import grain, t1_signal
 from scar_datasets.effects.tissue import TissueMaps, map_tissue
 from scar_datasets.render.fields import Texture
 from scar_datasets.render.jit import CHUNK, clamp, f32, i32, kernel, u32, u64
@@ -130,6 +132,8 @@ class Sequences:
     details: Details
     fine: Texture
     broad: Texture
+    host: Brain | None = None
+    """A real scan, whose T1 stays as it is, and whose texture the other contrasts get."""
 
     @classmethod
     def draw(cls, subject: Subject, contrasts: tuple[str, ...]) -> "Sequences":
@@ -155,16 +159,29 @@ class Sequences:
         amounts = between((*key, "details"), list(_DETAILS.values()))
         details = Details(**dict(zip(_DETAILS, f32(amounts), strict=True)))
         fine, broad = Texture.draw((*key, "fine"), 1.6), Texture.draw((*key, "broad"), 5)
-        return cls(
-            contrasts, tissue, matter, np.array(timing), np.array(mixing), details, fine, broad
-        )
+        if host := subject.brain if subject.brain.is_scan else None:
+            # Where a range of intensities is all one tissue, the scan's texture would be lost.
+            mixing = [low, grey, grey, white + 0.3 * (white - grey)]
+            details = details._replace(roughness=f32(0))
+        times, knots = np.array(timing), np.array(mixing)
+        return cls(contrasts, tissue, matter, times, knots, details, fine, broad, host)
 
     @cached_property
     def signals(self) -> dict[str, np.ndarray]:
         """float32 `[C]`: each pure tissue's value in each contrast."""
         matter = self.matter | {"enhanced": self.matter["rim"]._replace(agent=MAX_AGENT)}
         gain = WHITE_MATTER_SIGNAL / self._raw_signal(_WHITE)
-        return {name: self.delivered(gain * self._raw_signal(m)) for name, m in matter.items()}
+        signals = {name: gain * self._raw_signal(m) for name, m in matter.items()}
+        for name in signals if self.host else ():
+            signals[name][0] = t1_signal(matter[name].t1, self.tissue.levels)
+        return {name: self.delivered(values) for name, values in signals.items()}
+
+    def grain(self, points: np.ndarray, resolution: float) -> np.ndarray:
+        """`[C, n]`: the host's grain in each contrast, for a lesion that covers its tissue."""
+        assert self.host
+        _, grey, white = self.tissue.levels
+        slopes = (self.signals["white"] - self.signals["grey"]) / f32(white - grey)
+        return slopes[:, None] * grain(self.host, points) * f32(max(resolution, 1) ** -1.5)
 
     def delivered(self, values: "np.ndarray | list[float]") -> np.ndarray:
         """From a value for each of T1, T1CE, T2 and FLAIR to float32 `[C]`."""
@@ -172,11 +189,16 @@ class Sequences:
 
     def paint(self, voxels: Voxels) -> None:
         """Turn the brain's own T1 into the contrasts of a healthy brain."""
+        if self.host and self.contrasts == ("t1",):
+            return
+        own = voxels.image[0]
         noises = self.fine.at(voxels.points), self.broad.at(voxels.points)
         distances = self.tissue.distances.at(voxels.points)
         levels = f32(self.tissue.levels)
-        mixture = _mixture(voxels.image[0], levels, distances, *noises, f32(self.details))
+        mixture = _mixture(own, levels, distances, *noises, f32(self.details))
         voxels.image = _signals(mixture, voxels.labels, *self._tables)
+        if self.host and "t1" in self.contrasts:
+            voxels.image[self.contrasts.index("t1")] = own
 
     @cached_property
     def _tables(self) -> tuple[np.ndarray, ...]:

@@ -130,7 +130,11 @@ class Lesion:
         values += (swollen - values) * edema
         in_core = _below(scores.core, self._core, edge)
         solid = np.minimum(in_core, _below(scores.whole, self._whole, 1.5 * edge))
-        for channel, mixed in zip(voxels.image, values + (mass - values) * solid, strict=True):
+        values += (mass - values) * solid
+        if self._sequences.host:
+            grain = self._sequences.grain(voxels.points.take(picked, axis=1), voxels.resolution)
+            values = np.maximum(values + grain * (edema + solid - edema * solid), values / 2)
+        for channel, mixed in zip(voxels.image, values, strict=True):
             channel[picked] = mixed
 
     def _mottled(self, tissue: str, noise: np.ndarray) -> np.ndarray:
