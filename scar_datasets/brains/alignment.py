@@ -96,11 +96,11 @@ def align(brain: Brain, what: object) -> np.ndarray:
     return from_matvec(matrix, own.mean - matrix @ usual.mean).round(5)
 
 
-def tilted(frame: np.ndarray) -> np.ndarray:
-    """The frame with a rotation of at least `LEAST_TILT` about each axis."""
+def tilted(frame: np.ndarray, least: float = LEAST_TILT) -> np.ndarray:
+    """The frame with a rotation of at least `least` radians about each axis."""
     centre, scale = load_atlas().variation.centre, np.linalg.norm(frame[:3, :3], axis=0)
     angles = Rotation.from_matrix(frame[:3, :3] / scale).as_euler("xyz")
-    angles = np.copysign(np.maximum(np.abs(angles), LEAST_TILT), angles)
+    angles = np.copysign(np.maximum(np.abs(angles), least), angles)
     matrix = Rotation.from_euler("xyz", angles).as_matrix() * scale
     return from_matvec(matrix, apply_affine(frame, centre) - matrix @ centre).round(5)
 

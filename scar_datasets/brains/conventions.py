@@ -6,6 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from scar_datasets.anatomy.freesurfer import SYNTHSEG
+from scar_datasets.anatomy.parcels import parcel_code, parcel_ids
 from scar_datasets.errors import ScarError
 from scar_datasets.inputs.images import Volume
 
@@ -73,7 +74,7 @@ class Labelling(NamedTuple):
     regions: Volume
     """uint8: our 32 ids."""
     parcels: np.ndarray
-    """uint8, on the same grid: in the cortex, twice the number of its parcel, or else 0."""
+    """uint8, on the same grid: the `parcel_code` of each voxel that has one, or else 0."""
     parcellation: str
     """`muse` or `desikan`; or empty, if the cortex has no parcels that we know."""
 
@@ -110,15 +111,14 @@ def as_labelling(labels: Volume, what: object) -> Labelling:
         )
     regions = Volume(_merged(labels.voxels, table), labels.affine)
     codes = np.zeros(max(ids) + 1, np.uint8)
-    for id_ in ids:
-        if table is _MUSE and id_ >= 100:
-            codes[id_] = id_ & ~1
-        elif 1000 < id_ < 3000 and id_ % 1000 <= 35:
-            codes[id_] = 2 * (id_ % 1000)
-    labelled = regions.voxels > 0
-    parcels = Volume(codes[labels.voxels], labels.affine).cropped(labelled).voxels
-    parcellation = "" if not codes.any() else "muse" if table is _MUSE else "desikan"
-    return Labelling(regions.cropped(labelled), parcels, parcellation)
+    parcellation = "muse" if table is _MUSE else "desikan"
+    for id_ in ids & set(parcel_ids(parcellation).values()):
+        codes[id_] = parcel_code(id_)
+    parcels = Volume(codes[labels.voxels], labels.affine).cropped(regions.voxels > 0).voxels
+    regions = regions.cropped(regions.voxels > 0)
+    # A few stray ids are no parcellation.
+    is_whole = 2 * np.count_nonzero(parcels[::2]) > np.isin(regions.voxels[::2], (3, 42)).sum()
+    return Labelling(regions, parcels, parcellation if is_whole else "")
 
 
 def _ids_in(voxels: np.ndarray) -> set[int]:

@@ -11,6 +11,7 @@ import numpy as np
 from nibabel.affines import apply_affine, from_matvec
 from scipy import linalg, ndimage
 from scipy.interpolate import make_interp_spline
+from scipy.spatial import KDTree
 
 from scar_datasets.anatomy.brain import Brain
 from scar_datasets.anatomy.freesurfer import REGIONS
@@ -23,7 +24,7 @@ from scar_datasets.render.jit import kernel
 from scar_datasets.render.sharp import VOXEL_CENTRE
 
 WHITE_MATTER_LEVEL = 0.75
-"""Where each scan's median white matter lies on the fixed scale. The rest is room for bias."""
+"""Where a scan's median white matter lies on the fixed scale, unless its brightest would pass 1."""
 TISSUE_ML = (400, 2500)
 MAX_SIDE_MM = 300
 MIN_SEPARATION = 0.9
@@ -38,12 +39,19 @@ class Prepared(NamedTuple):
     """A brain, and how it relates to the scan that it was made from."""
 
     brain: Brain
-    parcels: np.ndarray
-    """uint8 `[X, Y, Z]`: as in `Labelling`, for every cell that holds cortex."""
     affine: np.ndarray
-    """`[4, 4]`: from brain space to the scan's mm."""
+    """`[4, 4]`: from the brain's voxels to the scan's mm."""
     gain: float
     """The scan's values times this are on our fixed scale."""
+
+    @property
+    def to_mm(self) -> np.ndarray:
+        """`[4, 4]`: from brain space to the scan's mm."""
+        return self.affine @ from_matvec(np.eye(3), np.full(3, -VOXEL_CENTRE))
+
+    def on_grid_of(self, scan: Volume, voxels: np.ndarray) -> np.ndarray:
+        """A map over the brain's voxels, on the scan's."""
+        return Volume(voxels, self.affine).resampled(scan.voxels.shape, scan.affine, order=0)
 
 
 def prepare(scan: Volume, labelling: Labelling, what: object) -> Prepared:
@@ -64,18 +72,19 @@ def prepare(scan: Volume, labelling: Labelling, what: object) -> Prepared:
     scan = scan.cropped_to(shape, affine)
     support = scan.support.resampled(shape, affine, order=0).view(bool)
     values = _at_one_mm(scan, shape, affine)
-    gain = WHITE_MATTER_LEVEL / _white_matter_level(values, support, regions, what)
+    gain = _gain(values, support, regions, what)
 
     labels = _with_fluid(labels, _inside(regions > 0, support))
     image = np.clip(np.rint(values * np.float32(255 * gain)), 1, 255).astype(np.uint8)
     image = _continued(image * (labels.cells > 0))
-    parcels = _parcels(labelling, labels, affine)
     box = ndimage.find_objects(np.sign(image))[0]
     box = tuple(slice(max(part.start - 2, 0), part.stop + 2) for part in box)
     labels = LabelMap(np.ascontiguousarray(labels.cells[box]), labels.patterns)
-    brain = Brain(np.ascontiguousarray(image[box]), labels, REGIONS, is_scan=True)
-    corner = from_matvec(np.eye(3), np.array([part.start for part in box]) - VOXEL_CENTRE)
-    return Prepared(brain, np.ascontiguousarray(parcels[box]), affine @ corner, gain)
+    affine = affine @ from_matvec(np.eye(3), [part.start for part in box])
+    parcels = _parcels(labelling, labels, affine) if labelling.parcellation else None
+    image = np.ascontiguousarray(image[box])
+    brain = Brain(image, labels, REGIONS, parcels, labelling.parcellation, is_scan=True)
+    return Prepared(brain, affine, gain)
 
 
 def _check_regions(regions: Volume, what: object) -> None:
@@ -158,9 +167,7 @@ def _likeliest_labels(labels: np.ndarray, matrix: np.ndarray, out: np.ndarray) -
         out[a, b, c] = best
 
 
-def _white_matter_level(
-    values: np.ndarray, support: np.ndarray, regions: np.ndarray, what: object
-) -> float:
+def _gain(values: np.ndarray, support: np.ndarray, regions: np.ndarray, what: object) -> float:
     values, support, regions = (array[::2, ::2, ::2] for array in (values, support, regions))
     white, grey = (
         REGIONS.where(tissue=[tissue], group="cerebrum")[regions]
@@ -174,7 +181,8 @@ def _white_matter_level(
             f"In {what}, what is labelled as white matter is not clearly brighter than the cortex."
             " It is no T1, or the labels are another scan's."
         )
-    return float(np.median(values[white]))
+    median, brightest = np.percentile(values[white], [50, 99.9])
+    return float(min(WHITE_MATTER_LEVEL / median, 1 / brightest))
 
 
 def _inside(labelled: np.ndarray, support: np.ndarray) -> np.ndarray:
@@ -206,9 +214,9 @@ def _with_fluid(labels: LabelMap, inside: np.ndarray) -> LabelMap:
     return LabelMap(cells, kept[:, None].view(np.uint8))
 
 
-def _continued(voxels: np.ndarray, steps: int = 2) -> np.ndarray:
+def _continued(voxels: np.ndarray) -> np.ndarray:
     """Fill zeros from their neighbours. Then the background does not darken the brain's rim."""
-    for _, axis in product(range(steps), range(3)):
+    for _, axis in product(range(2), range(3)):
         line = voxels.swapaxes(0, axis)
         before = line.copy("K")
         line[1:] += before[:-1] * (line[1:] == 0)
@@ -218,14 +226,13 @@ def _continued(voxels: np.ndarray, steps: int = 2) -> np.ndarray:
 
 def _parcels(labelling: Labelling, labels: LabelMap, affine: np.ndarray) -> np.ndarray:
     """Cortex that the map gives no parcel, such as the basal forebrain, joins one nearby."""
-    if not labelling.parcellation:
-        return np.zeros(labels.cells.shape, np.uint8)
     given = Volume(labelling.parcels, labelling.regions.affine)
     parcels = given.resampled(labels.cells.shape, affine, order=0)
     is_cortex = REGIONS.where(tissue=["cortex"], group="cerebrum")[labels.patterns].any(axis=1)
     cortex = is_cortex[labels.cells]
-    for _ in range(MAX_SIDE_MM):
-        if parcels[cortex].all():
-            break
-        parcels = _continued(parcels)
-    return parcels * cortex
+    parcels *= cortex
+    if (lacking := cortex & (parcels == 0)).any():
+        known = 2 * np.argwhere(parcels[::2, ::2, ::2])
+        nearest = KDTree(known, balanced_tree=False).query(np.argwhere(lacking))[1]
+        parcels[lacking] = parcels[*known[nearest].T]
+    return parcels

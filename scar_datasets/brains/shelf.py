@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from scar_datasets.anatomy.brain import Brain
 from scar_datasets.anatomy.freesurfer import REGIONS, SYNTHSEG
@@ -22,7 +23,7 @@ from scar_datasets.anatomy.label_map import LabelMap
 from scar_datasets.anatomy.variation import Variation
 from scar_datasets.brains import alignment
 from scar_datasets.brains.conventions import as_labelling
-from scar_datasets.brains.prepare import Prepared, prepare
+from scar_datasets.brains.prepare import prepare
 from scar_datasets.errors import ScarError
 from scar_datasets.inputs.label_maps import read_labels
 from scar_datasets.inputs.scans import read_scan
@@ -58,25 +59,24 @@ def shelf_folder() -> Path:
     return folder
 
 
-def pack(prepared: Prepared, parcellation: str, what: object, size: object = (1, 1, 1)) -> Packed:
+def pack(brain: Brain, what: object, size: ArrayLike = (1, 1, 1)) -> Packed:
     """Align a brain, and put all that we keep of it into one record.
 
     `size` stretches it along the upright head's axes.
     """
-    brain, size = prepared.brain, np.array(size, float)
+    size = np.array(size, float)
     cells, patterns = brain.labels
     exact = alignment.align(brain, what)
-    # A stretch keeps the scan's voxels from lining up with the image's, just as a tilt does.
-    frame = alignment.tilted(exact) if (size == 1).all() else exact
+    frame = alignment.tilted(exact)
     uses = np.bincount(cells.ravel(), minlength=len(patterns))
     mm3 = np.bincount(patterns.ravel(), uses.repeat(8) / 8, 256)
-    parcels = prepared.parcels if parcellation else np.zeros((1, 1, 1), np.uint8)
+    parcels = np.zeros((1, 1, 1), np.uint8) if brain.parcels is None else brain.parcels
     digest = hashlib.sha256(repr((VERSION, brain.image.shape, size.tolist())).encode())
     for array in (brain.image, cells, patterns, parcels):
         digest.update(array.data)
     arrays = {
         "digest": np.bytes_(digest.hexdigest()[:32]),
-        "parcellation": np.array(parcellation, "S16"),
+        "parcellation": np.array(brain.parcellation, "S16"),
         "frame": frame,
         "size": size,
         "volumes": mm3[list(REGIONS.values())] * size.prod() / 1000,
@@ -128,8 +128,7 @@ def shelve(files: ScanFiles) -> str:
     """
     note, scan = _note(files), read_scan(files.image)
     labels = read_labels(files.labels, ids=[*SYNTHSEG.values()], beside=files.image)
-    labelling = as_labelling(labels, files.labels)
-    packed = pack(prepare(scan, labelling, files.image), labelling.parcellation, files.image)
+    packed = pack(prepare(scan, as_labelling(labels, files.labels), files.image).brain, files.image)
     digest = packed["digest"].decode()
     with atomic(shelf_folder() / f"{digest}.npy") as scratch:
         np.save(scratch, np.array([packed]))
