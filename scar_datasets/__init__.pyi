@@ -1,5 +1,6 @@
 from .causal.noise import uniforms as uniforms
 from .cohort import Cohort as Cohort, Do as Do, Source as Source
+from .editing.edit import edit as edit
 from .effects.effect import Effect as Effect, Output as Output, Reach as Reach, Setting as Setting
 from .effects.registry import register_effect as register_effect
 from .errors import (

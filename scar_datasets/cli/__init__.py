@@ -18,6 +18,7 @@ _COMMANDS = {
     "verify": ("scar_datasets.cli.store:verify", "Check every file of a stored dataset."),
     "push": ("scar_datasets.cli.store:push", "Upload a stored dataset to the Hub."),
     "pull": ("scar_datasets.cli.store:pull", "Download a dataset from the Hub."),
+    "edit": ("scar_datasets.cli.edit:edit", "Apply effects to one scan, on its own grid."),
     "brains": ("scar_datasets.cli.brains:brains", "Prepare real brains, and list who is who."),
     "atlas": ("scar_datasets.cli.atlas:atlas", "Build an atlas from your own scans."),
     "audit": ("scar_models.cli.benchmarks:audit", "Measure whether the label maps obey the graph."),

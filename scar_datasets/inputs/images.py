@@ -31,6 +31,20 @@ _HEADER_ERRORS = (ImageFileError, HeaderDataError, orientations.OrientationError
 
 
 @dataclass(frozen=True)
+class InMemory:
+    """A nibabel image that stands in for a file, and what messages call it."""
+
+    image: SpatialImage
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
+ImageSource = Path | InMemory
+
+
+@dataclass(frozen=True)
 class Volume:
     """Voxels `[X, Y, Z]` or `[X, Y, Z, channels]` in RAS order, and their voxel-to-mm affine."""
 
@@ -105,12 +119,12 @@ class Volume:
 
 
 def read_volume(
-    path: Path,
+    path: ImageSource,
     *,
     channels: bool = False,
     allow_empty: bool = False,
     allow_nan: bool = True,
-    beside: Path | None = None,
+    beside: ImageSource | None = None,
 ) -> Volume:
     """Read a file's values as float32, with the header's scaling applied.
 
@@ -128,9 +142,9 @@ def read_volume(
     Example:
         `read_volume(Path("sub-01_T1w.nii.gz")).voxels`
     """
-    image = _open(path)
-    reference = _open(beside) if beside else image
-    with _reading(path):
+    image = open_image(path)
+    reference = open_image(beside) if beside else image
+    with reading(path):
         affine = reference.affine if _share_a_transform(image, reference) else image.affine
         # Vector images have the axes X, Y, Z, time and channel, with one point in time.
         shape = [*image.shape[:3], *(side for side in image.shape[3:] if side > 1)]
@@ -148,13 +162,13 @@ def read_volume(
     return Volume(voxels, affine @ orientations.inv_ornt_aff(turn, shape[:3]))
 
 
-def nifti_like(voxels: np.ndarray, original: Path) -> nib.Nifti1Image:
+def nifti_like(voxels: np.ndarray, original: ImageSource) -> nib.Nifti1Image:
     """An image of `voxels`, which lie on `read_volume(original)`'s grid, stored as `original` is.
 
     It has the original's order of axes and both of its header's transforms, so that a viewer
     overlays the two whichever transform it reads. Nothing else of the header is copied.
     """
-    source = _open(original)
+    source = open_image(original)
     turn = orientations.ornt_transform(
         orientations.axcodes2ornt("RAS"), orientations.io_orientation(source.affine)
     )
@@ -162,23 +176,24 @@ def nifti_like(voxels: np.ndarray, original: Path) -> nib.Nifti1Image:
     if isinstance(source, nib.Nifti1Pair):
         image.set_qform(*source.get_qform(coded=True))
         image.set_sform(*source.get_sform(coded=True))
-        image.header.set_zooms(source.header.get_zooms()[:3])
+        image.header.set_zooms((*source.header.get_zooms()[:3], *[1] * (voxels.ndim - 3)))
         image.header["xyzt_units"] = source.header["xyzt_units"]
     return image
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading(path: object) -> Iterator[None]:
+    """Turn what goes wrong while an image is read into a `ScarError` that names it."""
     try:
         yield
     except (*_READ_ERRORS, *_HEADER_ERRORS) as error:
         raise ScarError(f"Cannot read {path}: {error}") from error
 
 
-def _open(path: Path) -> SpatialImage:
+def open_image(path: ImageSource) -> SpatialImage:
     """Read the header alone."""
-    with _reading(path):
-        image = nib.load(path, mmap=False)
+    with reading(path):
+        image = path.image if isinstance(path, InMemory) else nib.load(path, mmap=False)
         if not isinstance(image, SpatialImage):
             raise ValueError("it holds no volume")
         if np.prod(image.shape, dtype=float) > MAX_VOXELS:

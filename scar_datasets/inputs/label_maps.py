@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from scar_datasets.errors import ScarError
-from scar_datasets.inputs.images import Volume, read_volume
+from scar_datasets.inputs.images import ImageSource, Volume, read_volume
 
 MAX_ROUNDING = 0.25
 """How far storing a label as a float, or through a header's scaling, may have moved it."""
@@ -14,7 +14,7 @@ MAX_LABEL = 2**24
 
 
 def read_labels(
-    path: Path, *, ids: Sequence[int] | None = None, beside: Path | None = None
+    path: ImageSource, *, ids: Sequence[int] | None = None, beside: ImageSource | None = None
 ) -> Volume:
     """Read a label map as int32.
 
@@ -33,7 +33,7 @@ def read_labels(
     return as_labels(read_volume(path, channels=True, allow_empty=True, beside=beside), path, ids)
 
 
-def as_labels(volume: Volume, path: Path, ids: Sequence[int] | None = None) -> Volume:
+def as_labels(volume: Volume, path: object, ids: Sequence[int] | None = None) -> Volume:
     """What `read_labels` gives, from a volume that was already read from `path`."""
     if volume.voxels.ndim == 4:
         return Volume(_likeliest(volume.voxels, path, ids), volume.affine)
@@ -68,7 +68,7 @@ def read_mask(path: Path, *, beside: Path | None = None) -> Volume:
     return Volume((volume.voxels >= threshold).view(np.uint8), volume.affine)
 
 
-def _likeliest(channels: np.ndarray, path: Path, ids: Sequence[int] | None) -> np.ndarray:
+def _likeliest(channels: np.ndarray, path: object, ids: Sequence[int] | None) -> np.ndarray:
     """`[X, Y, Z]` labels from `[X, Y, Z, channels]` of probabilities, on any scale."""
     peak, count = channels.max(), channels.shape[3]
     has_background = channels[..., 0].mean() > peak / 2

@@ -14,7 +14,7 @@ MAX_BONE_LEVEL = 0.8
 """A shell is bone if it is this dark beside the scalp outside it and the brain inside it."""
 MAX_END_SLICE = 0.4
 """A brain tapers. If its last slice has this share of its largest one's area, it was cut off."""
-_HEAD_LABELS = (165, 258, 259)
+HEAD_LABELS = (165, 258, 259)
 """SAMSEG's skull, soft tissue and fluid of the eyes."""
 
 
@@ -79,7 +79,7 @@ def sign_of_a_skull(scan: Volume) -> str | None:
 
 def _brain_mask(outline: Volume, scan: Volume) -> np.ndarray:
     """On the scan's grid. Labels often leave out the fluid in the sulci, so gaps are closed."""
-    inside = (outline.voxels > 0) & ~np.isin(outline.voxels, _HEAD_LABELS)
+    inside = (outline.voxels > 0) & ~np.isin(outline.voxels, HEAD_LABELS)
     mask = Volume(inside.view(np.uint8), outline.affine).on_grid_of(scan, order=0).voxels
     width = 2 * np.rint(3 / scan.spacing).astype(int) + 1
     closed = ndimage.minimum_filter(ndimage.maximum_filter(mask, width), width)

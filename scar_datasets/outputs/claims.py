@@ -99,7 +99,8 @@ class Outputs:
         if self.names is not None:
             return output, self
         command = f"{self.command}-{output.name}"
-        names = [output.name, *(output.stem + ending for ending in self.beside)]
+        stem = Path(output.name.removesuffix(".gz")).stem
+        names = [output.name, *(stem + ending for ending in self.beside)]
         return output.parent, replace(self, command=command, names=[*map(glob.escape, names)])
 
 

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import click
+import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
@@ -35,6 +36,11 @@ COMMANDS = {
         " --workers 1 -o out/a.npz",
         "a-check.png",
         "scar_datasets.atlas_build.build:register_scans",
+    ),
+    "edit": (
+        "{inputs}/head.nii --labels {inputs}/aseg.nii --do scan.gamma=1.2 -o out/e.nii",
+        "e_volumes.csv",
+        "scar_datasets.editing.edit:edit",
     ),
     "audit": ("chain --size 2 --resolution 8 --workers 1 -o out", "counted.csv", COHORT),
     "discover": ("{stored} --methods empty --workers 1 -o out", "matrices.png", COHORT),
@@ -85,6 +91,9 @@ def inputs(tmp_path_factory):
         image.to_filename(folder / f"{name}.nii")
     for n in range(3):
         phantom(SCALES[n], CORES[n])[0].to_filename(folder / f"scans/s{n}_T1.nii")
+    head = scar.Cohort("chain", size=1)[0]
+    for name, key in (("head", "image"), ("aseg", "labels")):
+        nib.Nifti1Image(head[key][0], head["affine"]).to_filename(folder / f"{name}.nii")
     sample = scar.Cohort("tumor", size=1, resolution=4)[0]
     small = {**sample, "affine": sample["affine"] @ np.diag([0.25, 0.25, 0.25, 1])}
     for n in range(3):

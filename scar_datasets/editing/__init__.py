@@ -1,0 +1,1 @@
+"""Apply effects to one scan, on its own grid. Begin at `edit`."""
