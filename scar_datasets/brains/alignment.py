@@ -55,7 +55,7 @@ class AlignedVariation(Variation):
         )
 
     @property
-    def moving_nodes(self) -> tuple[np.ndarray, np.ndarray]:  # type: ignore[override]
+    def moving_nodes(self) -> tuple[np.ndarray, np.ndarray]:
         return self.shared.moving_nodes
 
 

@@ -43,8 +43,9 @@ class Canvas:
         """The brain with its fluid."""
         self.inside[self.inside] = ~np.isin(self.labels[self.inside], HEAD_LABELS)
         self.maps: dict[str, np.ndarray] = {}
-        self.moved, self.shifts = np.zeros((3, 0), np.int32), np.zeros((3, 0), np.float32)
-        """`[3, n]`: the voxels that moved, and the way to their tissue in brain space."""
+        self.moved: np.ndarray = np.zeros((3, 0), np.int32)
+        self.shifts: np.ndarray = np.zeros((3, 0), np.float32)
+        """`[3, n]`: for the voxels that `moved`, the way to their tissue in brain space."""
 
     def split_cortex(self, units: Brain, owners: np.ndarray) -> None:
         """Take the pieces that `anatomy.parcels.split_cortex` gave."""

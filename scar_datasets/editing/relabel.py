@@ -25,8 +25,8 @@ def relabel(groups: np.ndarray, places: np.ndarray, wanted: np.ndarray) -> np.nd
     top = np.array(groups.shape)[:, None] - 1
     places, flat = np.clip(places, 0, top), groups.ravel()
     low = np.minimum(places.astype(np.int32), top - 1)
-    chosen = np.ravel_multi_index(np.rint(places).astype(np.int32), groups.shape)
-    first, steps = (np.ravel_multi_index(at, groups.shape) for at in (low, _CORNERS.T))
+    strides = np.array(groups.strides)
+    chosen, first, steps = (strides @ at for at in (np.rint(places).astype(int), low, _CORNERS.T))
     is_mixed = np.zeros(len(first), bool)
     for step in steps:
         is_mixed |= flat[first + step] != flat[chosen]

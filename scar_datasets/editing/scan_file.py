@@ -51,7 +51,7 @@ class ScanFile:
             limits = np.iinfo(stored.dtype)
             values = np.clip(np.rint(values), limits.min, limits.max)
         turn = orientations.io_orientation(self._image.affine)
-        three_axes = stored[(..., *[0] * (stored.ndim - 3))]
+        three_axes = stored.squeeze(tuple(range(3, stored.ndim)))
         orientations.apply_orientation(three_axes, turn)[voxels] = values  # It is a view.
         image = self._kind(stored, self._image.affine, self._header, dtype=stored.dtype)
         if self._scaling == (1, 0):

@@ -19,7 +19,8 @@ PERSON = "brain"
 class Observed:
     """Stands where an equation would. `Model.solve` is given the value."""
 
-    text, constant = OBSERVED, None
+    text = OBSERVED
+    constant: float | None = None
     names: tuple[str, ...] = ()
 
     def __call__(self, values: Values, noise: Noise) -> float:
