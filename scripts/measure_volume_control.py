@@ -119,7 +119,7 @@ def parcels(size: int) -> None:
             {
                 "error %": 100 * abs(new[own] / (0.75 * old[own]) - 1),
                 "% of the loss across borders": 100 * (given - taken) / (old[own] - new[own]),
-                "worst unnamed parcel %": 100 * np.abs(new[others] / old[others] - 1).max(),
+                "worst other parcel %": 100 * np.abs(new[others] / old[others] - 1).max(),
             }
         )
     print(pd.DataFrame(rows).agg(["median", "max"]).round(2).to_string())

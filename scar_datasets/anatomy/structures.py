@@ -1,6 +1,6 @@
 """Everything in a brain that has a volume and a name: regions, parcels, and groups of them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from scar_datasets.anatomy.parcels import PARCELLATIONS, Pieces, piece_name
 from scar_datasets.anatomy.regions import Regions, snake_case
@@ -66,18 +66,25 @@ class Structures(dict[str, frozenset[str]]):
         whole = [region for region in self.regions if self[region] <= self[name]]
         return whole + sorted(self[name].difference(*(self[region] for region in whole)))
 
-    def divide(self, names: Iterable[str]) -> tuple[Pieces, dict[str, list[str]]]:
-        """Cut the cortex into as few pieces as tell the named structures apart.
+    def divide(
+        self, controlled: Sequence[str], read: Sequence[str]
+    ) -> tuple[Pieces, dict[str, list[str]]]:
+        """Cut the cortex into pieces, if any of the named structures takes only a part of it.
+
+        A controlled structure is cut only where the names differ. Every other parcel is a piece of
+        its own, so that it can be held.
 
         Returns:
-            The pieces, which are none if the names are made of whole regions; and the regions and
-            pieces that make up each name, and each region.
+            The pieces; and the regions and pieces that make up each name, and each region.
         """
-        named, pieces, units = list(names), [], {}
+        named, pieces, units = [*controlled, *read], [], {}
+        is_cut = any(part not in self.regions for name in named for part in self.contents(name))
         for region in self.regions:
-            alike: dict[tuple[bool, ...], list[str]] = {}
+            alike: dict[tuple, list[str]] = {}
             for part in sorted(self[region]):
-                alike.setdefault(tuple(part in self[name] for name in named), []).append(part)
+                inside = [part in self[name] for name in named]
+                is_alone = is_cut and not any(inside[: len(controlled)])
+                alike.setdefault((*inside, is_alone and part), []).append(part)
             for parts in alike.values():
                 units[parts[0]] = piece_name(parts) if len(alike) > 1 else region
                 pieces += [tuple(parts)] * (len(alike) > 1)

@@ -61,6 +61,9 @@ def test_a_parcel_gets_thinner_and_its_borders_stay(regional):
     lost = (before["parcels"] == PARCEL_IDS[name]) & (after["parcels"] != PARCEL_IDS[name])
     assert np.mean(after["parcels"][lost] > 0) < 0.1
     assert np.abs(after["image"] - before["image"])[lost].mean() > 0.04
+    old, new = (np.bincount(sample["parcels"].ravel()) for sample in (before, after))
+    near = [PARCEL_IDS[f"left_{n}_cortex"] for n in ("cuneus", "superior_parietal", "postcentral")]
+    assert new[near] == pytest.approx(old[near], rel=0.005)
 
 
 @pytest.mark.parametrize("neighbours", ["held", "free"])

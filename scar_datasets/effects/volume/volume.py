@@ -36,7 +36,7 @@ class VolumeControl(Effect):
         super().__init__(setup)
         self.readings = _readings_in(setup)
         """The structures that the recipe names without giving them an equation."""
-        self._pieces, self._members = setup.structures.divide([*self.variables, *self.readings])
+        self._pieces, self._members = setup.structures.divide(self.variables, self.readings)
         self._targets = tuple(dict.fromkeys(u for n in self.variables for u in self._members[n]))
         check_nesting({name: self._members[name] for name in self.variables})
         pieces = [unit for unit in self._targets if unit not in setup.regions]
