@@ -108,7 +108,7 @@ def test_beyond_its_reach_a_counterfactual_has_the_same_bits(hippocampus):
 
 
 def test_a_distant_target_leaves_the_first_alone(hippocampus):
-    small = factors(left_hippocampus=0.7)
+    small = factors(left_hippocampus=0.7, right_frontal_pole_cortex=1)
     one = hippocampus.counterfactual(0, small)["image"]
     both = hippocampus.counterfactual(0, small | factors(right_frontal_pole_cortex=0.8))["image"]
     assert np.array_equal(one[:, :, :140], both[:, :, :140])

@@ -48,6 +48,8 @@ class Audit:
         """Table I. Non-target error is free regions' change from baseline, as a mean and a sum."""
         schema = self.cohort.schema
         shared = {part for name in self.variables for part in schema.structures.get(name, [name])}
+        parcels = shared & schema.maps.get("parcels", {}).keys()
+        shared |= {f"{name.partition('_')[0]}_cerebral_cortex" for name in parcels}
         free = [name for name in schema.regions if name not in shared]
         moved = (self.counted[free] - self.baseline[free]).abs()
         wanted, counted = self.variables[self.targets], self.counted[self.targets]
