@@ -5,10 +5,13 @@ when an intervention changes that distribution's parameters.
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable
 from itertools import accumulate
 
-from scipy.special import log_ndtr, ndtri, ndtri_exp
+from scipy.special import bdtr, log_ndtr, ndtri, ndtri_exp, pdtr
+
+MAX_COUNT = 10**9
 
 
 def normal(u: float, mean: float = 0, sd: float = 1) -> float:
@@ -65,6 +68,20 @@ def categorical(u: float, first: float, second: float, *more: float) -> float:
     return float(sum(u * total >= edge for edge in accumulate(chances[:-1])))
 
 
+def binomial(u: float, n: float, p: float = 0.5) -> float:
+    """The successes in `n` trials."""
+    if not 0 <= n <= MAX_COUNT or n % 1 or not 0 <= p <= 1:
+        raise ValueError(f"needs a whole n up to {MAX_COUNT} and p in 0 to 1, not {n:g}, {p:g}")
+    return float(bisect_left(range(int(n)), u, key=lambda k: bdtr(k, int(n), p)))
+
+
+def poisson(u: float, rate: float) -> float:
+    if not 0 <= rate <= MAX_COUNT:
+        raise ValueError(f"the rate must lie between 0 and {MAX_COUNT}, but is {rate:g}")
+    beyond_any_draw = int(rate + 10 * math.sqrt(rate)) + 40
+    return float(bisect_left(range(beyond_any_draw), u, key=lambda k: pdtr(k, rate)))
+
+
 def _lower_truncnormal(u: float, mean: float, sd: float, low: float, high: float) -> float:
     below, above = log_ndtr((low - mean) / sd), log_ndtr((high - mean) / sd)
     z = ndtri_exp(above + math.log(u + (1 - u) * math.exp(below - above)))
@@ -82,5 +99,7 @@ DRAWS: dict[str, Callable[..., float]] = {
         exponential,
         bernoulli,
         categorical,
+        binomial,
+        poisson,
     )
 }

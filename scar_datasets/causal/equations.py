@@ -4,79 +4,28 @@ import ast
 import inspect
 import math
 import numbers
-import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from functools import cache, partial
-from itertools import pairwise, repeat
+from functools import partial
+from itertools import pairwise
 from typing import Any, Protocol
 
 import cloudpickle
 import numpy as np
 
+from scar_datasets.causal.categories import Levels, words_to_codes
+from scar_datasets.causal.columns import ColumnNoise, Columns, row_by_row, whole_column
 from scar_datasets.causal.draws import DRAWS
+from scar_datasets.causal.functions import FUNCTIONS, OPERATORS, finite
+from scar_datasets.causal.syntax import parse, previous_name
 from scar_datasets.errors import suggest
 
-MAX_CHARACTERS = 4000
-MAX_DEPTH = 120
-_TYPESET = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{MULTIPLICATION SIGN}", "--*")
+MAX_CALLABLE_DRAWS = 256
 
 Values = Mapping[str, float]
 Noise = Callable[[int], Sequence[float]]
 """Gives the first `n` uniform numbers of a variable's own stream."""
-Columns = Mapping[str, np.ndarray]
-ColumnNoise = Callable[[int], np.ndarray]
-"""The same for `N` subjects: `[N]` values, and `[N, n]` numbers."""
 _Term = Callable[[Values, Sequence[float]], float]
-
-
-def _clip(x: float, low: float, high: float) -> float:
-    if low > high:
-        raise ValueError(f"low must not be above high, but they are {low:g} and {high:g}")
-    return min(max(x, low), high)
-
-
-FUNCTIONS: dict[str, Callable[..., float]] = {
-    "abs": abs,
-    "ceil": math.ceil,
-    "clip": _clip,
-    "cos": math.cos,
-    "exp": math.exp,
-    "floor": math.floor,
-    "log": lambda x: math.log(x),
-    "log10": math.log10,
-    "log1p": math.log1p,
-    "log2": math.log2,
-    "max": lambda a, b, *more: max(a, b, *more),
-    "min": lambda a, b, *more: min(a, b, *more),
-    "pow": math.pow,
-    "relu": lambda x: max(x, 0),
-    "round": lambda x, digits=0: round(x, int(digits)),
-    "sigmoid": lambda x: math.exp(min(x, 0)) / (1 + math.exp(-abs(x))),
-    "sign": lambda x: (x > 0) - (x < 0),
-    "sin": math.sin,
-    "softplus": lambda x: max(x, 0) + math.log1p(math.exp(-abs(x))),
-    "sqrt": math.sqrt,
-    "tanh": math.tanh,
-}
-_OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
-    ast.Pow: math.pow,
-    ast.UAdd: operator.pos,
-    ast.USub: operator.neg,
-    ast.Not: operator.not_,
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-}
 
 
 class Equation(Protocol):
@@ -85,6 +34,8 @@ class Equation(Protocol):
     text: str
     names: tuple[str, ...]
     """The names that it reads, as they were typed."""
+    draws: int
+    """How many numbers of the variable's stream it may use."""
     constant: float | None
     """Its value, if it reads no variable and draws nothing."""
 
@@ -94,8 +45,10 @@ class Equation(Protocol):
         """The value for `size` subjects, and NaN for those for whom a call would raise."""
 
 
-def make_equation(source: object) -> Equation:
-    """Accept a formula, a number or a callable."""
+def make_equation(
+    source: object, levels: Levels = (), levels_of: Mapping[str, Levels] | None = None
+) -> Equation:
+    """Accept a formula, a number or a callable. See `Formula` for the other arguments."""
     if callable(source):
         return PythonEquation(source)
     if hasattr(source, "item") and getattr(source, "shape", None) == ():
@@ -103,7 +56,7 @@ def make_equation(source: object) -> Equation:
     if isinstance(source, numbers.Real):
         return Formula(repr(source if type(source) is int else finite(source)))
     if isinstance(source, str):
-        return Formula(source)
+        return Formula(source, levels, levels_of)
     raise ValueError(f"expected a formula, a number or a callable, but got {source!r:.60}")
 
 
@@ -115,90 +68,60 @@ def _compare(
     return float(all(test(*pair) for test, pair in zip(tests, pairs, strict=True)))
 
 
-def finite(value: Any) -> float:
-    """Every step of a formula passes here, so that no comparison or `min` can hide a NaN."""
-    value = float(value)
-    if not math.isfinite(value):
-        raise ValueError(f"the value is {value}")
-    return value
+def _previous(name: str, default: list[_Term], values: Values, u: Sequence[float]) -> float:
+    """At the first visit, a previous value is NaN."""
+    if not math.isnan(values[name]):
+        return values[name]
+    if not default:
+        raise ValueError(
+            f"the first visit has no {name}; write `... if visit == 0 else ...`, or give a"
+            f" default, as in {name[:-1]}, 0)"
+        )
+    return default[0](values, u)
 
 
 class Formula:
     """An equation in the recipe language.
 
+    Args:
+        levels: The names of its own values, if it is a named category.
+        levels_of: Those of the categories that it reads, by their names as typed.
+
     >>> Formula("2 * A + uniform(0, 10)")({"A": 1}, lambda count: [0.5])
     7.0
     """
 
-    def __init__(self, text: str) -> None:
-        if len(text) > MAX_CHARACTERS:
-            raise ValueError(f"it has {len(text)} characters; the limit is {MAX_CHARACTERS}")
-        self.text = " ".join(text.translate(_TYPESET).split())
+    def __init__(
+        self, text: str, levels: Levels = (), levels_of: Mapping[str, Levels] | None = None
+    ) -> None:
+        self.text, tree = parse(text)
+        self._levels, self._levels_of = levels, levels_of
         self.names: tuple[str, ...] = ()
-        self._draws = 0
+        self.draws = 0
         self._places: dict[ast.expr, int] = {}
         """The place in the variable's stream of each call that draws."""
-        try:
-            tree = ast.parse(self.text, mode="eval")
-        except SyntaxError as error:
-            raise ValueError(f"cannot read {self.text!r:.80}: {error.msg}") from None
-        except (RecursionError, MemoryError):
-            raise ValueError(f"it is nested deeper than {MAX_DEPTH} levels") from None
-        self._tree, self._term = tree.body, self._compile(tree.body, 0)
+        self._tree = words_to_codes(tree, levels, levels_of or {})
+        self._term = self._compile(self._tree)
         self.constant: float | None = None
-        if not self.names and not self._draws:
+        if not self.names and not self.draws:
             with suppress(ValueError, ArithmeticError):
                 self.constant = self._term({}, ())
 
     def __call__(self, values: Values, noise: Noise) -> float:
-        return self._term(values, noise(self._draws) if self._draws else ())
+        return self._term(values, noise(self.draws) if self.draws else ())
 
     def column(self, values: Columns, noise: ColumnNoise, size: int) -> np.ndarray:
-        try:
-            with np.errstate(all="raise", under="ignore"):
-                found = self._whole_column(
-                    self._tree, values, noise(self._draws) if self._draws else np.empty((size, 0))
-                )
-            return np.broadcast_to(found, size)
-        except (ValueError, ArithmeticError):
-            return _row_by_row(self, values, noise, size)
+        numbers = noise(self.draws) if self.draws else np.empty((size, 0))
+        with suppress(ValueError, ArithmeticError):
+            return whole_column(self._tree, self._places, values, numbers)
+        return row_by_row(self, values, noise, size)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Formula, (self.text,)
+        return Formula, (self.text, self._levels, self._levels_of)
 
-    def _whole_column(self, node: ast.expr, values: Columns, u: np.ndarray) -> Any:
-        """Evaluate a node for all subjects, or raise `ValueError` if that needs `_row_by_row`.
-
-        NumPy does only the arithmetic that gives the same bits as Python's. Branches are left to
-        `_row_by_row`, since the one that is not taken may fail.
-        """
-        column = partial(self._whole_column, values=values, u=u)
-        match node:
-            case ast.Constant(value=int() | float() as number):
-                return np.float64(number)
-            case ast.Name(id=name) if name in values:
-                return values[name]
-            case ast.Attribute():
-                return values[ast.unparse(node)]
-            case ast.UnaryOp(op=ast.USub()):
-                return -column(node.operand)
-            case ast.BinOp(op=ast.Add() | ast.Sub() | ast.Mult() | ast.Div() as op):
-                return _OPERATORS[type(op)](column(node.left), column(node.right))
-            case ast.BinOp(op=op):
-                return _apply(_OPERATORS[type(op)], [column(node.left), column(node.right)], len(u))
-            case ast.Compare(ops=[op], comparators=[other]):
-                return 1.0 * _OPERATORS[type(op)](column(node.left), column(other))
-            case ast.Call(func=ast.Name(id=name), keywords=[]):
-                drawn = [u[:, self._places[node]]] if node in self._places else []
-                function = (DRAWS if drawn else FUNCTIONS)[name.lower()]
-                return _apply(function, [*drawn, *map(column, node.args)], len(u))
-        raise ValueError
-
-    def _compile(self, node: ast.expr, depth: int) -> _Term:
+    def _compile(self, node: ast.expr) -> _Term:
         """Turn a syntax tree into nested closures, refusing all that is not in the language."""
-        if depth > MAX_DEPTH:
-            raise ValueError(f"it is nested deeper than {MAX_DEPTH} levels")
-        term = partial(self._compile, depth=depth + 1)
+        term = self._compile
         match node:
             case ast.Constant(value=int() | float() as number):
                 constant = finite(number)
@@ -209,24 +132,28 @@ class Formula:
                 name = ast.unparse(node)
                 self.names = tuple(dict.fromkeys([*self.names, name]))
                 return lambda v, u: v[name]
-            case ast.UnaryOp(op=op) if type(op) in _OPERATORS:
-                unary, operand = _OPERATORS[type(op)], term(node.operand)
+            case ast.UnaryOp(op=op) if type(op) in OPERATORS:
+                unary, operand = OPERATORS[type(op)], term(node.operand)
                 return lambda v, u: float(unary(operand(v, u)))
-            case ast.BinOp(op=op) if type(op) in _OPERATORS:
-                binary, left, right = _OPERATORS[type(op)], term(node.left), term(node.right)
+            case ast.BinOp(op=op) if type(op) in OPERATORS:
+                binary, left, right = OPERATORS[type(op)], term(node.left), term(node.right)
                 return lambda v, u: finite(binary(left(v, u), right(v, u)))
             case ast.BinOp(op=ast.BitXor()):
                 raise ValueError("write a power as **, not ^")
             case ast.BoolOp(op=op):
                 combine, parts = all if isinstance(op, ast.And) else any, [*map(term, node.values)]
                 return lambda v, u: float(combine(part(v, u) for part in parts))
-            case ast.Compare(ops=ops) if all(type(op) in _OPERATORS for op in ops):
-                tests = [_OPERATORS[type(op)] for op in ops]
+            case ast.Compare(ops=ops) if all(type(op) in OPERATORS for op in ops):
+                tests = [OPERATORS[type(op)] for op in ops]
                 sides = [*map(term, [node.left, *node.comparators])]
                 return partial(_compare, tests, sides)
             case ast.IfExp():
                 then, test, otherwise = term(node.body), term(node.test), term(node.orelse)
                 return lambda v, u: then(v, u) if test(v, u) else otherwise(v, u)
+            case ast.Call(func=ast.Name(id="previous")):
+                name, default = previous_name(node), [*map(term, node.args[1:])]
+                self.names = tuple(dict.fromkeys([*self.names, name]))
+                return partial(_previous, name, default)
             case ast.Call(func=ast.Name(id=name)):
                 return self._compile_call(name, node, term)
             case ast.Tuple():
@@ -239,7 +166,7 @@ class Formula:
             raise ValueError(f"there is no function {name!r}.{suggest(name, [*DRAWS, *FUNCTIONS])}")
         arguments: list[_Term] = []
         if name.lower() in DRAWS:
-            place, self._draws = self._draws, self._draws + 1
+            place, self.draws = self.draws, self.draws + 1
             self._places[call] = place
             arguments.append(lambda v, u: u[place])
         arguments += map(term, call.args)
@@ -259,31 +186,6 @@ class Formula:
         return apply
 
 
-def _apply(function: Callable[..., float], arguments: list[Any], size: int) -> np.ndarray:
-    """Call a function of numbers on each row of some columns and constants."""
-    rows = (a.tolist() if np.ndim(a) else repeat(float(a), size) for a in arguments)
-    result = np.fromiter(map(function, *rows), float, size)
-    if not np.isfinite(result).all():
-        raise ValueError
-    return result
-
-
-def _row_by_row(equation: Equation, values: Columns, noise: ColumnNoise, size: int) -> np.ndarray:
-    lists, result = (
-        {name: column.tolist() for name, column in values.items()},
-        np.full(size, np.nan),
-    )
-    streams = cache(lambda count: noise(count).tolist())
-
-    def stream(row: int, count: int) -> list[float]:
-        return streams(count)[row]
-
-    for row in np.flatnonzero(~np.isnan([np.zeros(size), *values.values()]).any(axis=0)).tolist():
-        with suppress(ValueError, ArithmeticError):
-            result[row] = equation({name: lists[name][row] for name in lists}, partial(stream, row))
-    return result
-
-
 class PythonEquation:
     """A function whose parameters are named after its parents.
 
@@ -292,6 +194,7 @@ class PythonEquation:
     """
 
     constant: float | None = None
+    draws = MAX_CALLABLE_DRAWS
 
     def __init__(self, function: Callable[..., float]) -> None:
         self.function = function
@@ -312,11 +215,45 @@ class PythonEquation:
             raise ValueError(f"the callable returned {value!r:.60}, not a number") from None
 
     def column(self, values: Columns, noise: ColumnNoise, size: int) -> np.ndarray:
-        return _row_by_row(self, values, noise, size)
+        return row_by_row(self, values, noise, size)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Lambdas must reach the worker processes that are started by spawning."""
         return _from_worker_payload, (cloudpickle.dumps(self.function),)
+
+
+class Amended:
+    """An equation that reads the value that another one gives, as `age + 5` does in a `do`.
+
+    Args:
+        own: The names by which `change` reads the value of `usual`.
+    """
+
+    constant: float | None = None
+
+    def __init__(self, usual: Equation, change: Equation, own: Collection[str]) -> None:
+        self.usual, self.change, self._own = usual, change, own
+        self.text = f"{usual.text}; then {change.text}"
+        self.names = tuple(
+            dict.fromkeys([*usual.names, *(n for n in change.names if n not in own)])
+        )
+        self.draws = usual.draws + change.draws
+
+    def __call__(self, values: Values, noise: Noise) -> float:
+        usual = self.usual({name: values[name] for name in self.usual.names}, noise)
+        inputs = {name: usual if name in self._own else values[name] for name in self.change.names}
+        skip = self.usual.draws  # The usual equation keeps its noise, and the change gets its own.
+        return self.change(inputs, lambda count: noise(skip + count)[skip:])
+
+    def column(self, values: Columns, noise: ColumnNoise, size: int) -> np.ndarray:
+        return row_by_row(self, values, noise, size)
+
+
+def is_python(equation: Equation) -> bool:
+    """Whether a callable is part of it, which cannot be stored."""
+    if isinstance(equation, Amended):
+        return is_python(equation.usual) or is_python(equation.change)
+    return isinstance(equation, PythonEquation)
 
 
 def _from_worker_payload(payload: bytes) -> PythonEquation:

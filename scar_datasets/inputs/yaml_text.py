@@ -1,5 +1,6 @@
 """Read a recipe's YAML as plain text, so that `no`, `1e3` and `010` stay what the user typed."""
 
+import re
 from typing import Any
 
 import yaml
@@ -8,6 +9,8 @@ from scar_datasets.errors import RecipeError
 
 MAX_BYTES = 2**18
 MAX_DEPTH = 8
+_QUOTED_START = re.compile(rb"""(?m)^( +[\w.]+: +)((?:"\w[^"\n]*"|'\w[^'\n]*') +if [^#\r\n]*)""")
+"""A line like `stage: "AD" if mmse < 24 else "CN"`, whose value YAML would end at the quote."""
 
 
 class _Loader(yaml.BaseLoader):
@@ -37,13 +40,19 @@ class _Loader(yaml.BaseLoader):
         return super().construct_mapping(node, deep)
 
 
+def _quote(line: re.Match[bytes]) -> bytes:
+    return b"%b'%b' " % (line[1], line[2].rstrip().replace(b"'", b"''"))
+
+
 def parse_yaml(text: str | bytes) -> dict[str, Any]:
     """Parse one mapping whose leaves are all strings."""
     if len(text) > MAX_BYTES:
         raise RecipeError(f"The file is larger than the limit of {MAX_BYTES} bytes.")
     data = text.encode() if isinstance(text, str) else text
     try:
-        content = yaml.load(data.replace("\N{NO-BREAK SPACE}".encode(), b" "), _Loader)
+        content = yaml.load(
+            _QUOTED_START.sub(_quote, data.replace("\N{NO-BREAK SPACE}".encode(), b" ")), _Loader
+        )
     except yaml.YAMLError as error:
         raise RecipeError(f"The file is not valid YAML in UTF-8: {error}") from None
     if not isinstance(content, dict):
