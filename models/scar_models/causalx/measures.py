@@ -1,9 +1,13 @@
 """The measures of the paper's Tables 4 to 10, for one case at 1 mm."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 import torch
-from monai.metrics.utils import get_edge_surface_distance
+from monai.metrics.utils import get_mask_edges
 from scipy import ndimage, stats
+from scipy.spatial import KDTree
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from scar_models.causalx.classes import REGIONS
@@ -39,8 +43,7 @@ def overlap(found: np.ndarray, true: np.ndarray) -> dict[str, float]:
     """
     sizes = np.count_nonzero(found), np.count_nonzero(true)
     if all(sizes):
-        masks = torch.from_numpy(found), torch.from_numpy(true)
-        distances = [d.numpy() for d in get_edge_surface_distance(*masks, symmetric=True)[1]]
+        distances = _both_ways(get_mask_edges(torch.from_numpy(found), torch.from_numpy(true)))
     else:
         distances = [np.array([WORST_HD95 if any(sizes) else 0])] * 2
     near = {mm: [(d <= mm).mean() for d in distances] for mm in (1, 2)}
@@ -63,13 +66,22 @@ def hd95(found: np.ndarray, true: np.ndarray) -> float:
     if not (found.any() and true.any()):
         return WORST_HD95 if found.any() or true.any() else 0.0
     masks = torch.from_numpy(found), torch.from_numpy(true)
-    surfaces = get_edge_surface_distance(
-        *masks, spacing=(1, 1, 1), use_subvoxels=True, symmetric=True
-    )
+    *surfaces, found_areas, true_areas = get_mask_edges(*masks, spacing=(1, 1, 1))
+    both = zip(surfaces, _both_ways(surfaces), (found_areas, true_areas), strict=True)
     return max(
         float(np.percentile(distances, 95, weights=areas[edges].double(), method="inverted_cdf"))
-        for edges, distances, areas in zip(*surfaces, strict=True)
+        for edges, distances, areas in both
     )
+
+
+def _both_ways(surfaces: Sequence[Any]) -> list[np.ndarray]:
+    """The distance from each voxel of two surfaces to the other surface.
+
+    MONAI would use a balanced tree, which can overflow the stack on a lattice (scipy issue 14074).
+    """
+    one, other = (np.argwhere(np.asarray(surface)) for surface in surfaces)
+    ways = ((one, other), (other, one))
+    return [KDTree(ends, 32, balanced_tree=False).query(starts)[0] for starts, ends in ways]
 
 
 def lesion_wise(found: np.ndarray, true: np.ndarray) -> dict[str, float]:
