@@ -21,6 +21,7 @@ from .render.scene import Acquisition as Acquisition
 from .render.shift import Shift as Shift
 from .sample import (
     CONTRASTS as CONTRASTS,
+    NO_LEVEL as NO_LEVEL,
     WHOLE as WHOLE,
     LazySample as LazySample,
     Sample as Sample,

@@ -4,6 +4,8 @@ import json
 import operator
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from itertools import count, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -16,9 +18,11 @@ from scar_datasets.render.warp import displacement
 from scar_datasets.sample import LazySample, Sample, Samples
 from scar_datasets.simulate.graph import full_node_link
 from scar_datasets.simulate.population import Population
-from scar_datasets.simulate.recipe import MAX_SIZE, Do, Recipe, locate
+from scar_datasets.simulate.recipe import Do, Recipe, locate
+from scar_datasets.simulate.recipe_keys import MAX_SIZE
+from scar_datasets.simulate.roster import Roster
 from scar_datasets.simulate.screening import screen
-from scar_datasets.simulate.simulation import Simulation
+from scar_datasets.simulate.simulation import RenderedSample, Simulation
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -27,6 +31,8 @@ if TYPE_CHECKING:
     from scar_datasets.store.reader import StoredDataset
 
 Source = str | Path | Recipe
+NO_ID = 2**62
+"""The id of a visit that was not attended. No cohort has a sample of this index."""
 RESOLUTION_RANGE = (0.4, 16)
 
 
@@ -41,7 +47,7 @@ class Cohort:
         source: `scar/NAME`, a `Recipe`, or the path of a YAML recipe; or a generated folder, or
             `hf://datasets/OWNER/NAME`.
         split: By default `train`, or the first split if there is none of that name.
-        size: The number of subjects, in place of the source's.
+        size: The number of people, in place of the source's.
         seed: Chooses the population.
         resolution: Voxel size in mm. It changes no variable and no volume.
         spread: Variation in anatomy, in place of the recipe's; 1 is that of real adults.
@@ -65,13 +71,17 @@ class Cohort:
         resolution: float | None = None,
         spread: float | None = None,
         do: Do | None = None,
+        _everyone: bool = False,
     ) -> None:
         self._origin = origin = open_source(source)
-        self._spread, self._do = spread, do
+        self._spread, self._do, self._everyone = spread, do, _everyone
         self.split = _choose_split(split, origin.splits)
         stored = None if isinstance(origin, Recipe) else origin.manifest
         usual = (stored.seed, stored.schema.resolution) if stored else (0, 1)
-        self._size = whole("size", origin.splits[self.split] if size is None else size, 1, MAX_SIZE)
+        self.people = whole(
+            "size", origin.splits[self.split] if size is None else size, 1, MAX_SIZE
+        )
+        """How many there are. With visits, the cohort has a sample for each that they attend."""
         self.seed = whole("seed", usual[0] if seed is None else seed, 0, 2**64)
         resolution = usual[1] if resolution is None else resolution
         self._resolution = number("resolution", resolution, *RESOLUTION_RANGE)
@@ -79,10 +89,10 @@ class Cohort:
         self._samples: Samples
         if (
             not isinstance(origin, Recipe)
-            and not do
+            and not (do or _everyone)
             and (self.seed, self._resolution) == usual
             and spread in (None, origin.manifest.spread)
-            and self._size <= origin.splits[self.split]
+            and self.people <= origin.splits[self.split]
         ):
             self._samples = origin.split(self.split)
         else:
@@ -91,16 +101,17 @@ class Cohort:
         self.schema = self._samples.schema
 
     def __repr__(self) -> str:
-        return f"Cohort({self.schema.name!r}, split={self.split!r}, size={len(self)})"
+        return f"Cohort({self.schema.name!r}, split={self.split!r}, size={self.people})"
 
     def __len__(self) -> int:
-        return self._size
+        # An endless cohort's visits are never counted.
+        return self.people if self.people == MAX_SIZE else self._samples.count(self.people)
 
     def __getitem__(self, index: int) -> Sample:
         return dict(self.lazy(index))
 
     def __iter__(self) -> Iterator[Sample]:
-        return map(self.__getitem__, range(len(self)))
+        return map(self.__getitem__, takewhile(self._has, count()))
 
     def counterfactual(self, index: int, do: Do) -> Sample:
         """The same subject, with the same anatomy and noise, had `do` been the case."""
@@ -121,15 +132,42 @@ class Cohort:
                 brain lay at `x + displacement[x]` in the factual one.
         """
         before, after = (self.simulation.do(arm).sample(self._subject(index)) for arm in (None, do))
-        changed = [(before[key] != after[key]).any(axis=0) for key in self.schema.voxel_shapes]
-        warps = before.shape.final, after.shape.final
-        return {
-            "factual": dict(before),
-            "counterfactual": dict(after),
-            "difference": after["image"] - before["image"],
-            "changed": np.array(changed).max(axis=0, keepdims=True),
-            "displacement": displacement(*warps, self.schema.grid, after["labels"][0] > 0),
-        }
+        return {"factual": dict(before), "counterfactual": dict(after), **_compare(before, after)}
+
+    def visits(self, person: int, do: Do | None = None, *, start: int = 0) -> list[Sample]:
+        """One person's attended visits, in order.
+
+        Args:
+            do: The visits had this been the case, which may change who comes to which.
+            start: The first visit that `do` holds at. The earlier ones keep their bits.
+
+        Raises:
+            ScarError: The recipe has no visits.
+            IndexError: There is no such person.
+        """
+        if not do:
+            return [self[index] for index in self.ids_of(person)]
+        simulation = self.simulation.do({f"{n}@{start}" if start else n: v for n, v in do.items()})
+        attended = np.flatnonzero(simulation.population.attendance([self._person(person)])[0])
+        return [dict(self._visit(simulation, person, visit)) for visit in attended.tolist()]
+
+    def visit_pair(self, person: int, earlier: int, later: int) -> dict[str, Any]:
+        """Two of a person's planned visits, attended or not, with what changed between them.
+
+        Returns:
+            earlier, later: The two samples.
+            volumes: Each volume's true change, in ml.
+            difference, changed, displacement: As `pair` gives them.
+        """
+        before, after = (self._visit(self.simulation, person, at) for at in (earlier, later))
+        samples, volumes = {"earlier": dict(before), "later": dict(after)}, before["volumes"]
+        change = {name: ml - volumes[name] for name, ml in after["volumes"].items()}
+        return {**samples, "volumes": change, **_compare(before, after)}
+
+    def ids_of(self, person: int) -> range:
+        """The indices of a person's samples. Split by them to keep a person's visits together."""
+        person = self._person(person)
+        return range(self._samples.count(person), self._samples.count(person + 1))
 
     def table(
         self,
@@ -137,60 +175,64 @@ class Cohort:
         do: Do | None = None,
         ids: Sequence[int] | None = None,
         columns: Sequence[str] | None = None,
+        complete: bool = False,
+        words: bool = True,
         workers: int | None = 1,
         progress: bool = False,
     ) -> "pd.DataFrame":
-        """One row a subject: its id, its variables, and each region's ml. No image is rendered.
+        """One row a sample: its id, its variables, and each region's ml. No image is rendered.
 
         Args:
-            ids: Only these subjects.
+            ids: Only these samples.
             columns: Only these, after `id`. No more is counted than they need, so variables that
                 depend on no volume are thousands of times as quick.
+            complete: Give the true values of those that are missing, for scoring.
+            words: Give named categories as words. Otherwise they are their numbers.
             workers: A number of processes, or None for one on each core.
         """
-        from scar_datasets.simulate.tables import tabulate
+        from scar_datasets.simulate.tables import tabulate, with_words
 
         subjects = range(len(self)) if ids is None else [*map(self._subject, ids)]
-        return tabulate([self._under(do)], subjects, columns, workers, progress)[0]
+        table = tabulate([self._under(do, complete)], subjects, columns, workers, progress)[0]
+        return with_words(table, self.schema) if words else table
 
     def effects(
         self, do: Do, control: Do | None = None, *, workers: int | None = 1, progress: bool = False
     ) -> "pd.DataFrame":
-        """Each subject's true effect of `do` on every column of `table`, indexed by id.
+        """Each sample's true effect of `do` on every column of `table`.
 
         The effect is measured against `control`, another intervention, or else against the facts.
+        Rows are indexed by id. A named category has a column for each level, such as `stage=AD`.
         """
-        from scar_datasets.simulate.tables import tabulate
+        from scar_datasets.simulate.tables import differences, tabulate
 
-        arms = [self._under(do), self._under(control)]
-        tables = tabulate(arms, range(len(self)), None, workers, progress)
-        treated, untreated = (table.set_index("id") for table in tables)
-        columns = untreated.columns.intersection(treated.columns, sort=False)
-        return treated[columns] - untreated[columns]
+        arms = [self._under(arm, complete=True) for arm in (do, control)]
+        treated, untreated = tabulate(arms, range(len(self)), None, workers, progress)
+        return differences(treated, untreated, self.schema)
 
     def average_effect(self, do: Do, control: Do | None = None) -> "pd.Series":
-        """The mean of `effects` over the cohort."""
+        """The mean of `effects` over the cohort. Under selection, see `everyone` too."""
         return self.effects(do, control).mean()
 
     def screen(self, do: Do | None = None) -> None:
         """Raise now if some subject is likely to fail under `do`."""
-        screen(self.simulation.do(do), len(self))
+        screen(self.simulation.do(do), self.people)
 
     def endless(self) -> "Cohort":
         """The same population, with as many subjects as there are ids."""
-        options: dict[str, Any] = {"seed": self.seed, "spread": self._spread, "do": self._do}
-        return Cohort(
-            self._origin, self.split, size=MAX_SIZE, resolution=self._resolution, **options
-        )
+        return self._again(MAX_SIZE, self._everyone)
+
+    def everyone(self) -> "Cohort":
+        """As many people from the population that the recipe's `select` chooses from."""
+        return self._again(self.people, everyone=True)
 
     @cached_property
     def simulation(self) -> Simulation:
         """What renders its subjects. A stored dataset needs it only for those that it lacks."""
         recipe = self._origin if isinstance(self._origin, Recipe) else self._origin.recipe
-        population = Population(
-            recipe.with_spread(self._spread).do(self._do), self.seed, self.split
-        )
-        return Simulation(population, self._resolution, is_rounded=self.is_stored)
+        recipe = recipe.with_spread(self._spread).for_split(self.split).do(self._do)
+        population = Population(recipe, self.seed, self.split, self._everyone)
+        return Simulation(population, Roster(population), self._resolution, self.is_stored)
 
     @property
     def is_stored(self) -> bool:
@@ -229,14 +271,59 @@ class Cohort:
         full = dag.get("full_graph") or full_node_link(dag, self.schema.regions)
         return nx.node_link_graph(full, edges="edges")
 
-    def _subject(self, index: int) -> int:
-        if not -len(self) <= operator.index(index) < len(self):
-            raise IndexError(f"There is no subject {index} in a cohort of {len(self)}.")
-        return operator.index(index) % len(self)
+    @property
+    def unrolled_graph(self) -> "nx.DiGraph":
+        """The declared graph over time, with a node `NAME@VISIT` for a variable at a visit."""
+        import networkx as nx
 
-    def _under(self, do: Do | None) -> Samples:
-        """The same subjects under a further intervention, which is not screened."""
+        dag = json.loads(self.dag)
+        return nx.node_link_graph(dag.get("unrolled", dag), edges="edges")
+
+    def _again(self, size: int, everyone: bool) -> "Cohort":
+        same: dict[str, Any] = {"seed": self.seed, "spread": self._spread, "do": self._do}
+        same["resolution"] = self._resolution
+        return Cohort(self._origin, self.split, size=size, _everyone=everyone, **same)
+
+    def _has(self, index: int) -> bool:
+        """Whether there is such a sample. It counts the visits of no more people than it must."""
+        if not 0 <= index < self.people * max(self.schema.visits, 1):
+            return False
+        return index < self._samples.count(self.people, enough=index)
+
+    def _subject(self, index: int) -> int:
+        subject = operator.index(index) + (len(self) if index < 0 else 0)
+        if not self._has(subject):
+            raise IndexError(f"There is no subject {index} in a cohort of {len(self)}.")
+        return subject
+
+    def _person(self, person: int) -> int:
+        if not self.schema.visits:
+            raise RecipeError(f"{self.schema.name} has no `visits`.")
+        if not -self.people <= operator.index(person) < self.people:
+            raise IndexError(f"There is no person {person} in a cohort of {self.people}.")
+        return operator.index(person) % self.people
+
+    def _visit(self, simulation: Simulation, person: int, visit: int) -> RenderedSample:
+        """A planned visit. If it is none of the cohort's samples, its id is `NO_ID`."""
+        place = self._person(person), whole("visit", visit, 0, self.schema.visits - 1)
+        ids = {self._samples.sample(index)["visit"]: index for index in self.ids_of(person)}
+        return RenderedSample(simulation, ids.get(place[1], NO_ID), *place)
+
+    def _under(self, do: Do | None, complete: bool = False) -> Samples:
+        """The same samples under a further intervention, which is not screened."""
+        if complete and self.schema.missing:
+            return replace(self.simulation.do(do), is_complete=True)
         return self.simulation.do(do) if do else self._samples
+
+
+def _compare(before: RenderedSample, after: RenderedSample) -> dict[str, np.ndarray]:
+    changed = [(before[key] != after[key]).any(axis=0) for key in before.schema.voxel_shapes]
+    warps, grid = (before.shape.final, after.shape.final), before.schema.grid
+    return {
+        "difference": after["image"] - before["image"],
+        "changed": np.array(changed).max(axis=0, keepdims=True),
+        "displacement": displacement(*warps, grid, after["labels"][0] > 0),
+    }
 
 
 def open_source(source: "Source | StoredDataset") -> "Recipe | StoredDataset":

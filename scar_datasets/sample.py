@@ -1,5 +1,6 @@
 """The sample: the same keys from every source."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -14,6 +15,8 @@ Sample = dict[str, Any]
 NUMBER_KEYS = ("variables", "volumes", "baseline")
 CONTRASTS = ("t1", "t1ce", "t2", "flair")
 """The channels that an image can have."""
+NO_LEVEL = -1
+"""The value of a named category that is missing, as `datasets.ClassLabel` has it."""
 WHOLE: Window = (slice(None),) * 3
 
 
@@ -38,6 +41,17 @@ class Schema:
     """The keys beside `id` that say who a subject is, such as `brain`, with their Arrow types."""
     structures: dict[str, list[str]] = field(default_factory=dict, kw_only=True)
     """The groups and parcels that the recipe names, and the regions and parcels in each."""
+    levels: dict[str, list[str]] = field(default_factory=dict, kw_only=True)
+    """The words of each variable that is a named category. Its value is a word's place."""
+    missing: list[str] = field(default_factory=list, kw_only=True)
+    """The variables that may be missing."""
+    visits: int = field(default=0, kw_only=True)
+    """How many are planned for each person; 0 for a study without visits."""
+
+    @cached_property
+    def index_columns(self) -> list[str]:
+        """The first columns of a table, which say what a row is of."""
+        return ["id", "person", "visit"] if self.visits else ["id"]
 
     @cached_property
     def volumes(self) -> list[str]:
@@ -46,12 +60,15 @@ class Schema:
 
     @cached_property
     def columns(self) -> list[str]:
-        """Those of a table: `id`, the variables, and then the other volumes."""
-        return list(dict.fromkeys(["id", *self.variables, *self.volumes]))
+        """Those of a table: `index_columns`, the variables, and then the other volumes."""
+        return list(dict.fromkeys([*self.index_columns, *self.variables, *self.volumes]))
 
     def row(self, sample: Mapping[str, Any]) -> list[Any]:
-        """A sample's values under `columns`."""
-        values = {"id": sample["id"]} | sample["volumes"] | sample["variables"]
+        """A sample's values under `columns`, with words for named categories."""
+        values = {key: sample[key] for key in self.index_columns}
+        values |= sample["volumes"] | sample["variables"]
+        for name, words in self.levels.items():
+            values[name] = math.nan if values[name] == NO_LEVEL else words[values[name]]
         return [values[name] for name in self.columns]
 
     @cached_property
@@ -148,3 +165,6 @@ class Samples(Protocol):
     def schema(self) -> Schema: ...
 
     def sample(self, subject: int) -> LazySample: ...
+
+    def count(self, people: int, enough: float = math.inf) -> int:
+        """The samples of the first `people`; or any number of them that is above `enough`."""

@@ -34,7 +34,7 @@ def assert_same(one, other, *, half=False):
             assert value.dtype == other[key].dtype
             assert np.array_equal(value, expected), key
         else:
-            assert value == other[key], key
+            np.testing.assert_equal(value, other[key], key)  # A missing value equals another.
 
 
 def python(code, *arguments, **options):

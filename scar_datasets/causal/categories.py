@@ -4,6 +4,7 @@ A formula's words are replaced by their numbers before it is compiled.
 """
 
 import ast
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
@@ -60,6 +61,12 @@ def words_to_codes(tree: ast.expr, own: Levels, levels_of: Mapping[str, Levels])
     """
     if len(own) > MAX_LEVELS:
         raise ValueError(f"it has {len(own)} levels; the limit is {MAX_LEVELS}")
+    for word in own:
+        if not re.fullmatch(r"[^\W_][\w .+/-]{0,39}", word):
+            raise ValueError(
+                f"the level {word!r:.50} should be up to 40 letters, digits, spaces and . + - / _,"
+                " beginning with a letter or a digit"
+            )
     rewriter = _Rewriter(levels_of)
     return rewriter.as_level(tree, own) if own else rewriter.visit(tree)
 
@@ -178,7 +185,10 @@ def _by_word(call: ast.Call, skip: int = 0) -> dict[str, ast.expr]:
     pairs: list[tuple[str | None, ast.expr]] = [(word.arg, word.value) for word in call.keywords]
     match call.args[skip:]:
         case [ast.Dict(keys=keys, values=values)] if not pairs:
-            pairs = [(key and _word(key), value) for key, value in zip(keys, values, strict=True)]
+            pairs = [
+                (_word(key) if key else None, value)
+                for key, value in zip(keys, values, strict=True)
+            ]
         case [_, *_] if pairs:
             raise ValueError("either all levels have names, or none has")
     named = {word: value for word, value in pairs if word}

@@ -14,11 +14,18 @@ from scar_datasets.errors import RecipeError, sentence
 
 BASELINE = "baseline"
 """The name under which an equation reads a value that the model does not compute itself."""
+VISIT = "visit()"
+"""The same for the number of the visit. No variable can have such a name."""
 POSITIVE = (math.ulp(0), math.inf)
 Streams = Callable[[str, int], Sequence[float]]
 """Gives the first `n` uniform numbers of the named variable's stream."""
 ColumnStreams = Callable[[str, int], np.ndarray]
 """The same for `N` subjects: `[N, n]`."""
+
+
+def previous(name: str) -> str:
+    """The name under which an equation reads a variable's value at the visit before."""
+    return f"previous({name})"
 
 
 @dataclass(frozen=True)
@@ -34,9 +41,24 @@ class Variable:
     after: Sequence[str] = ()
     """Further variables that its `baseline` is given, beside the model's `baseline_causes`."""
 
+    levels: tuple[str, ...] = ()
+    """The words of a named category."""
+    is_whole: bool = False
+    """Whether its value must be a whole number."""
+
+    @cached_property
+    def lagged(self) -> list[str]:
+        """The variables whose values at the visit before it reads."""
+        read = dict.fromkeys(self.inputs.values())
+        return [name[len("previous(") : -1] for name in read if name.startswith("previous(")]
+
     @cached_property
     def parents(self) -> list[str]:
-        return [name for name in dict.fromkeys(self.inputs.values()) if name != BASELINE]
+        return [
+            name
+            for name in dict.fromkeys(self.inputs.values())
+            if name != BASELINE and "(" not in name
+        ]
 
     @cached_property
     def uses_baseline(self) -> bool:
@@ -78,6 +100,11 @@ class Model(dict[str, Variable]):
                 needed.update(self.parents(name))
         return [name for name in self.order if name in needed]
 
+    def lagged(self, names: Collection[str] | None = None) -> set[str]:
+        """The variables whose previous values the named ones need, or all do."""
+        needed = self if names is None else self.upstream(names)
+        return {earlier for name in needed for earlier in self[name].lagged}
+
     def solve(
         self,
         baseline: Callable[[str, Mapping[str, float]], float],
@@ -104,7 +131,7 @@ class Model(dict[str, Variable]):
             inputs = {typed: values[meant] for typed, meant in variable.inputs.items()}
             try:
                 values[name] = value = variable.equation(inputs, partial(noise, name))
-                _check_limits(value, *variable.limits)
+                _check_value(value, variable)
             except (ValueError, ArithmeticError) as error:
                 given = ", ".join(f"{typed} = {value:g}" for typed, value in inputs.items())
                 raise in_variable(name, error, f" with {given}" if given else "") from error
@@ -129,8 +156,10 @@ class Model(dict[str, Variable]):
                 values[BASELINE] = baseline(name, {cause: values[cause] for cause in causes})
             inputs = {typed: values[meant] for typed, meant in variable.inputs.items()}
             column = variable.equation.column(inputs, partial(noise, name), size)
-            low, high = variable.limits
-            values[name] = np.where((low <= column) & (column <= high), column, np.nan)
+            is_valid = (variable.limits[0] <= column) & (column <= variable.limits[1])
+            values[name] = np.where(
+                is_valid & (column % 1 == 0) if variable.is_whole else is_valid, column, np.nan
+            )
         return {name: values[name] for name in self if name in values}
 
 
@@ -139,7 +168,10 @@ def in_variable(name: str, error: Exception | str, context: str = "") -> RecipeE
     return RecipeError(f"Variable {name!r:.80}{context}: {sentence(error)}")
 
 
-def _check_limits(value: float, low: float, high: float) -> None:
+def _check_value(value: float, variable: Variable) -> None:
+    low, high = variable.limits
+    if variable.is_whole and value % 1:
+        raise ValueError(f"it must be a whole number, but is {value:g}; a chance p is bernoulli(p)")
     if not low <= value <= high:
         allowed = "be above 0" if (low, high) == POSITIVE else f"lie between {low:g} and {high:g}"
         raise ValueError(f"it must {allowed}, but is {value:g}")

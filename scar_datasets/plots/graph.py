@@ -17,9 +17,13 @@ _COLOURS = {
 
 
 def draw_graph(axes: Axes, dag: str, title: str = "") -> None:
-    """Regions without an equation are one node."""
+    """Regions without an equation are one node. A dotted edge comes from the visit before."""
     graph = nx.node_link_graph(json.loads(dag), edges="edges")
-    free = [name for name, node in graph.nodes.items() if not node["equation"]]
+    free = [
+        name
+        for name, node in graph.nodes.items()
+        if node["kind"] == "region" and not node["equation"]
+    ]
     graph = nx.relabel_nodes(graph, dict.fromkeys(free, "other regions"))
     layers = _layers(graph)
     places = _places(graph, layers)
@@ -28,16 +32,23 @@ def draw_graph(axes: Axes, dag: str, title: str = "") -> None:
     boxes: dict[str, Text] = {}
     for name, place in places.items():
         node = graph.nodes[name]
-        style = {"fc": _COLOURS[node["kind"]], "ec": "0.3", "ls": "--" if node["hidden"] else "-"}
+        style = {
+            "fc": _COLOURS.get(node["kind"], "#eeeeee"),
+            "ec": "0.3",
+            "ls": "--" if node["hidden"] else "-",
+        }
         label = textwrap.fill(name.replace("_", " "), width, break_long_words=False)
         boxes[name] = axes.text(place.real, place.imag, label, size=size, parse_math=False)
         boxes[name].set(ha="center", va="center", zorder=4)
         boxes[name].set_bbox({"boxstyle": "round,pad=0.35", **style})
-    for cause, effect in graph.edges:
+    lagged = [(edge["source"], edge["target"]) for edge in graph.graph.get("lagged", ())]
+    lagged = [edge for edge in lagged if edge[0] != edge[1] and edge not in graph.edges]
+    for cause, effect in [*graph.edges, *lagged]:
         tail, head = boxes[cause], boxes[effect]
         arrow = {
             "arrowstyle": "-|>",
             "color": "0.25",
+            "linestyle": ":" if (cause, effect) in lagged else "-",
             "patchA": tail.get_bbox_patch(),
             "patchB": head.get_bbox_patch(),
             "connectionstyle": f"arc3,rad={_bend(places, cause, effect)}",

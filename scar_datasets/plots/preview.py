@@ -12,7 +12,7 @@ from scar_datasets.errors import ScarError
 from scar_datasets.outputs.claims import Outputs
 from scar_datasets.plots.graph import draw_graph
 from scar_datasets.plots.slices import check_format, save, show, show_difference, show_labels
-from scar_datasets.sample import Sample
+from scar_datasets.sample import Sample, Schema
 
 SUBJECTS = 4
 DPI = 90
@@ -49,9 +49,9 @@ def preview_figure(cohort: Cohort, do: Do | None = None) -> Figure:
         axes.set_axis_off()
         if index < len(samples):
             sample, shown = samples[index], index % len(names)
-            first = cohort.schema.variables[0]
-            title = f"subject {index}, {names[shown]}\n{first} = {sample['variables'][first]:.3g}"
-            show(axes, sample["image"][shown, :, :, _level(sample, maps)], title)
+            own_level = _level(factual if cohort.schema.visits else sample, maps)
+            title = _title(cohort.schema, sample, names[shown])
+            show(axes, sample["image"][shown, :, :, own_level], title)
     setting = textwrap.fill(", ".join(f"{k} = {v}" for k, v in do.items()), 26, max_lines=2)
     limit = max(float(np.abs(difference[channel, :, :, level]).max()), 0.05)
     show(bottom[0], factual["image"][channel, :, :, level], "subject 0, with labels")
@@ -61,6 +61,16 @@ def preview_figure(cohort: Cohort, do: Do | None = None) -> Figure:
     show_difference(bottom[3], difference[channel, :, :, level], limit, digits=2)
     bottom[3].contour(factual["labels"][0, :, :, level].T > 0, [0.5], colors="0.6", linewidths=0.5)
     return figure
+
+
+def _title(schema: Schema, sample: Sample, channel: str) -> str:
+    """Who it is, and the value of the first variable."""
+    row, first = dict(zip(schema.columns, schema.row(sample), strict=True)), schema.variables[0]
+    who = (
+        f"person {row['person']}, visit {row['visit']}" if schema.visits else f"subject {row['id']}"
+    )
+    value = row[first] if isinstance(row[first], str) else f"{row[first]:.3g}"
+    return f"{who}, {channel}\n{first} = {value}"
 
 
 def _level(sample: Sample, maps: list[str]) -> int:
@@ -73,7 +83,9 @@ def _level(sample: Sample, maps: list[str]) -> int:
 def _telling_counterfactual(cohort: Cohort, factual: Sample) -> tuple[Do, Sample]:
     """Try each variable at the far end of the values that the first subjects have."""
     rows = [cohort.lazy(index)["variables"] for index in range(min(len(cohort), 12))]
-    for name, own in list(factual["variables"].items())[:8]:
+    for name, own in [
+        item for item in factual["variables"].items() if item[0] not in cohort.schema.missing
+    ][:8]:
         farthest = max((row[name] for row in rows), key=lambda value: abs(value - own))
         do = {name: float(f"{farthest:.3g}")}
         if abs(do[name] - own) > 0.01 * abs(own):

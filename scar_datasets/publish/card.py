@@ -2,18 +2,22 @@
 
 import json
 from bisect import bisect
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from huggingface_hub import DatasetCard, DatasetCardData
 
 from scar_datasets.cohort import Cohort
+from scar_datasets.errors import StoreError
 from scar_datasets.outputs import markdown
 from scar_datasets.outputs.files import write
 from scar_datasets.plots.preview import DPI, preview_figure
 from scar_datasets.plots.slices import save
 from scar_datasets.publish.card_edits import configs, folder_lines
 from scar_datasets.simulate.accuracy import counted_volumes
+from scar_datasets.simulate.recipe import Recipe
 from scar_datasets.store.manifest import CARD, DEFAULT_FORMATS, LICENSE, Manifest, parse_formats
 from scar_datasets.store.terms import licence_of
 
@@ -37,12 +41,23 @@ def write_card(folder: Path, manifest: Manifest, cohort: Cohort) -> list[Path]:
     return [folder / name for name in (CARD, PREVIEW, *notices)]
 
 
+def describe(cohorts: Sequence[Cohort], formats: list[str]) -> Manifest:
+    """The manifest of some splits of one source, without any files."""
+    first = cohorts[0]
+    if empty := [cohort.split for cohort in cohorts if not len(cohort)]:
+        raise StoreError(f"Nobody in the split {empty[0]!r} attends a visit.")
+    return replace(
+        Manifest.describing(first.simulation, {c.split: len(c) for c in cohorts}, formats),
+        people={c.split: c.people for c in cohorts if c.schema.visits},
+        split_dags={c.split: c.dag for c in cohorts if c.dag != first.dag},
+    )
+
+
 def card_of_recipe(source: str) -> str:
     """The card that a recipe gets with all its defaults, without generating it."""
-    cohort, formats = Cohort(source), parse_formats(DEFAULT_FORMATS)
-    return render_card(
-        Manifest.describing(cohort.simulation, cohort.recipe.splits, formats), cohort
-    )
+    recipe = Recipe.load(source)
+    cohorts = [Cohort(recipe, split) for split in recipe.splits]
+    return render_card(describe(cohorts, parse_formats(DEFAULT_FORMATS)), cohorts[0])
 
 
 def render_card(manifest: Manifest, cohort: Cohort) -> str:
@@ -68,6 +83,7 @@ def render_card(manifest: Manifest, cohort: Cohort) -> str:
         spillover.setdefault(edge["source"], []).append(edge["target"])
     equations = (
         f"{name}: {variable.equation.text}"
+        + ("  # at each visit" if recipe.design.is_of_visit(name) and name != "select" else "")
         + ("  # hidden" if name in recipe.hidden else "")
         + ("  # set by do()" if name in manifest.do else "")
         for name, variable in recipe.declared.items()
@@ -92,6 +108,14 @@ def render_card(manifest: Manifest, cohort: Cohort) -> str:
         parents={name: parents[name] for name in recipe.model if name in parents},
         shaping=list(dict.fromkeys(shaping)),
         spillover=spillover,
+        lagged=dag.get("lagged", []),
+        selects="select" in recipe.design.kinds,
+        changes={
+            heading: markdown.block(
+                "\n".join(f"{name}: {text}" for name, text in do.items()), "yaml"
+            )
+            for heading, do in _other_mechanisms(manifest, recipe).items()
+        },
         latent=[cause["id"] for cause in dag["latent"]],
         accuracy=_accuracy(cohort),
         measured=min(len(cohort), MEASURED_SUBJECTS),
@@ -99,13 +123,20 @@ def render_card(manifest: Manifest, cohort: Cohort) -> str:
     return f"{str(card).strip()}\n"
 
 
+def _other_mechanisms(manifest: Manifest, recipe: Recipe) -> dict[str, dict[str, str]]:
+    """The equations that hold only in some splits, or from some visit on."""
+    found = {f"In `{split}`": recipe.for_split(split).environment for split in manifest.splits}
+    found["From the visit after the `@`"] = {n: text for n, text in manifest.do.items() if "@" in n}
+    return {heading: do for heading, do in found.items() if do}
+
+
 def _accuracy(cohort: Cohort) -> dict[str, float]:
     """The mean error, in percent, of each volume that has an equation, counted at 1 mm."""
     size = min(len(cohort), MEASURED_SUBJECTS)
     fine = Cohort(cohort.recipe, cohort.split, size=size, seed=cohort.seed)
     errors: dict[str, list[float]] = {}
-    for sample in map(fine.lazy, range(len(fine))):
+    for sample in map(fine.lazy, range(min(len(fine), size))):
         for name, counted in counted_volumes(sample).items():
-            if wanted := sample["variables"].get(name):
+            if (wanted := sample["variables"].get(name, 0)) > 0:
                 errors.setdefault(name, []).append(100 * abs(counted / wanted - 1))
     return {name: float(np.mean(values)) for name, values in errors.items()}

@@ -16,7 +16,7 @@ from tqdm import tqdm
 from scar_datasets.cohort import Cohort, Source, open_source
 from scar_datasets.errors import StoreError
 from scar_datasets.outputs.files import write
-from scar_datasets.publish.card import CARD_FILES, render_card, write_card
+from scar_datasets.publish.card import CARD_FILES, describe, render_card, write_card
 from scar_datasets.publish.shards import Shard, checksums
 from scar_datasets.publish.staging import check_same, staging
 from scar_datasets.simulate.parallel import run_all
@@ -75,9 +75,7 @@ def generate(
     origin = open_source(source)
     origin = origin.without_names() if isinstance(origin, Recipe) else origin
     cohorts = [Cohort(origin, name, **options) for name in ([split] if split else origin.splits)]
-    manifest = Manifest.describing(
-        cohorts[0].simulation, {c.split: len(c) for c in cohorts}, parse_formats(formats)
-    )
+    manifest = describe(cohorts, parse_formats(formats))
     recipe = cohorts[0].recipe
     text = recipe.to_yaml(atlas="default" if recipe.atlas_source == "default" else ATLAS)
     job = _job(manifest, text)
@@ -88,7 +86,7 @@ def generate(
             if not force:
                 raise
 
-    job["first subject"] = cohorts[0].lazy(0)["variables"]
+    job["first subject"] = repr(cohorts[0].lazy(0)["variables"])
     with staging(folder, job, force=force) as claimed:
         stage = claimed.path
         claimed.check([*CARD_FILES, RECIPE, ATLAS, zarr_format.INDEXES], manifest.units)

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from scar_datasets.brains.bank import Bank
-from scar_datasets.causal.equations import ColumnNoise, Columns, Noise, Values
+from scar_datasets.causal.columns import ColumnNoise, Columns
+from scar_datasets.causal.equations import Noise, Values
 from scar_datasets.causal.model import Variable, in_variable
 from scar_datasets.errors import RecipeError
 
@@ -19,7 +20,7 @@ PERSON = "brain"
 class Observed:
     """Stands where an equation would. `Model.solve` is given the value."""
 
-    text = OBSERVED
+    text, draws = OBSERVED, 0
     constant: float | None = None
     names: tuple[str, ...] = ()
 

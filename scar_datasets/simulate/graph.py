@@ -3,18 +3,38 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from scar_datasets.causal.model import VISIT
 from scar_datasets.simulate.covariates import KIND, PERSON
+from scar_datasets.simulate.design import SELECT, Design
 from scar_datasets.simulate.recipe import Recipe
 
 IMAGE = "image"
+_FORM: dict[str, Any] = {"directed": True, "multigraph": False}
 
 
-def node_link(recipe: Recipe) -> dict[str, Any]:
-    """The declared edges, and the two truths that the equations do not tell.
+def node_link(recipe: Recipe, *, with_selection: bool = True) -> dict[str, Any]:
+    """The declared edges, and the truths that the equations do not tell.
 
-    `latent` and `spillover` stand beside `edges`, and again under `graph`, where networkx keeps
-    them.
+    `latent`, `spillover` and `lagged` stand beside `edges`, and again under `graph`, where networkx
+    keeps them. With visits, `edges` are those within any one visit.
     """
+    stages = [recipe.at(visit) for visit in range(max(recipe.design.visits, 1))]
+    graphs = {stage: _of_one_visit(stage) for stage in dict.fromkeys(stages)}
+    if SELECT in recipe.design.kinds and not with_selection:
+        for graph in graphs.values():
+            graph["nodes"] = [node for node in graph["nodes"] if node["id"] != SELECT]
+            graph["edges"] = [edge for edge in graph["edges"] if edge["target"] != SELECT]
+    parts = {key: _merged(graph[key] for graph in graphs.values()) for key in graphs[stages[0]]}
+    truths = {key: parts[key] for key in parts if key not in ("nodes", "edges")}
+    about = {"name": recipe.name, "do": recipe.environment | recipe.interventions, **truths}
+    dag = _FORM | {"graph": about} | parts
+    dag["full_graph"] = full_node_link(dag, recipe.typical_brain[0].regions)
+    if recipe.design.visits:
+        dag["unrolled"] = _unrolled(recipe.design, [graphs[stage] for stage in stages])
+    return dag
+
+
+def _of_one_visit(recipe: Recipe) -> dict[str, list[dict[str, Any]]]:
     model, (brain, variation) = recipe.model, recipe.typical_brain
     declared = recipe.declared
     volumes = dict.fromkeys([*brain.regions, *recipe.structures])
@@ -35,10 +55,7 @@ def node_link(recipe: Recipe) -> dict[str, Any]:
             for (source, target), gain in spillover.items()
         ],
     }
-    dag = {
-        "directed": True,
-        "multigraph": False,
-        "graph": {"name": recipe.name, "do": recipe.interventions, **truths},
+    graph: dict[str, list[dict[str, Any]]] = {
         "nodes": [
             {
                 "id": name,
@@ -47,12 +64,56 @@ def node_link(recipe: Recipe) -> dict[str, Any]:
                 "hidden": name in recipe.hidden,
             }
             | ({"intervenable": False} if name in recipe.covariates else {})
+            | ({"levels": list(words)} if (words := recipe.names.levels.get(name)) else {})
             for name in parents
         ],
         "edges": [{"source": p, "target": name} for name in parents for p in parents[name]],
         **truths,
     }
-    return dag | {"full_graph": full_node_link(dag, brain.regions)}
+    if recipe.design.visits:
+        for node in graph["nodes"]:
+            is_fixed = node["kind"] in (KIND, "selection") or not recipe.design.is_of_visit(
+                node["id"]
+            )
+            node["of"] = "person" if is_fixed else "visit"
+        clock = {"id": "visit", "kind": "visit", "equation": "", "hidden": False, "of": "visit"}
+        timed = [name for name in declared if VISIT in model[name].inputs.values()]
+        graph["nodes"].append(clock)
+        graph["edges"] += [{"source": "visit", "target": name} for name in timed]
+        graph["lagged"] = [{"source": p, "target": n} for n in declared for p in model[n].lagged]
+    return graph
+
+
+def _merged(lists: Iterable[list[dict[str, Any]]]) -> list[dict[str, Any]]:
+    """Each node, edge or latent cause of several visits once, as the last one has it."""
+    merged: dict[Any, dict[str, Any]] = {}
+    for item in (item for items in lists for item in items):
+        key = item.get("id") or (item["source"], item["target"])
+        if "children" in item and key in merged:
+            item = item | {"children": [*dict.fromkeys(merged[key]["children"] + item["children"])]}
+        merged[key] = item
+    return list(merged.values())
+
+
+def _unrolled(design: Design, graphs: list[dict[str, list[dict[str, Any]]]]) -> dict[str, Any]:
+    """The declared graph with a node `NAME@VISIT` for each variable at each visit."""
+    nodes, edges = [], []
+    for visit, graph in enumerate(graphs):
+        left_out = {"visit", SELECT} if visit and SELECT in design.kinds else {"visit"}
+        own = [node for node in graph["nodes"] if node["id"] not in left_out]
+        names = {n["id"]: n["id"] + f"@{visit}" * (n["of"] == "visit") for n in own}
+        nodes += [node | {"id": names[node["id"]]} for node in own]
+        edges += [
+            {"source": names[edge["source"]], "target": names[edge["target"]]}
+            for edge in graph["edges"]
+            if edge["source"] in names and edge["target"] in names
+        ]
+        edges += [
+            {"source": f"{edge['source']}@{visit - 1}", "target": names[edge["target"]]}
+            for edge in graph["lagged"]
+            if visit and edge["target"] in names
+        ]
+    return _FORM | {"graph": {}, "nodes": _merged([nodes]), "edges": _merged([edges])}
 
 
 def full_node_link(dag: Mapping[str, Any], regions: Iterable[str]) -> dict[str, Any]:
@@ -66,10 +127,17 @@ def full_node_link(dag: Mapping[str, Any], regions: Iterable[str]) -> dict[str, 
         nodes.setdefault(
             name, {"id": name, "kind": kind, "equation": "", "hidden": kind == "latent"}
         )
-    visible = [name for name, node in nodes.items() if node["kind"] not in ("variable", KIND)]
+    visible = [
+        name for name, node in nodes.items() if node["kind"] in ("region", "setting", "latent")
+    ]
     image = IMAGE if IMAGE not in nodes else f"{IMAGE}.voxels"  # A variable may have the name.
     nodes[image] = {"id": image, "kind": "image", "equation": "", "hidden": False}
     edges = [
+        *(
+            edge | {"kind": "lagged"}
+            for edge in dag.get("lagged", ())
+            if edge["source"] != edge["target"]
+        ),
         *(edge | {"kind": "declared"} for edge in dag["edges"]),
         *(edge | {"kind": "spillover"} for edge in dag["spillover"]),
         *(
@@ -79,8 +147,11 @@ def full_node_link(dag: Mapping[str, Any], regions: Iterable[str]) -> dict[str, 
         ),
         *({"source": name, "target": image, "kind": "image"} for name in visible),
     ]
-    form = {"directed": True, "multigraph": False, "graph": {"name": dag["graph"]["name"]}}
-    return form | {"nodes": list(nodes.values()), "edges": edges}
+    return _FORM | {
+        "graph": {"name": dag["graph"]["name"]},
+        "nodes": list(nodes.values()),
+        "edges": edges,
+    }
 
 
 def _person_as_a_cause(recipe: Recipe, natural: list[str]) -> list[dict[str, Any]]:

@@ -1,14 +1,16 @@
 """What the names in a recipe stand for: regions, the settings of effects, or plain variables."""
 
 import keyword
+import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from scar_datasets.anatomy.regions import snake_case
 from scar_datasets.anatomy.structures import Structures
-from scar_datasets.causal.equations import PythonEquation, make_equation
-from scar_datasets.causal.model import BASELINE, POSITIVE, Variable, in_variable
+from scar_datasets.causal.categories import Levels
+from scar_datasets.causal.equations import Amended, PythonEquation, make_equation
+from scar_datasets.causal.model import BASELINE, POSITIVE, VISIT, Variable, in_variable, previous
 from scar_datasets.effects.effect import Effect
 from scar_datasets.errors import RecipeError, suggest
 from scar_datasets.simulate.covariates import covariate
@@ -43,6 +45,10 @@ class Names:
         self.defaults = {name: float(setting.default) for name, setting in self.settings.items()}
         self._spellings = {snake_case(name): name for name in self.settings}
         self.covariates = {snake_case(name): name for name in covariates}
+        self.levels: Mapping[str, Levels] = {}
+        self.design_kinds: Mapping[str, str] = {}
+        self.has_visits = False
+        """These three are set by the recipe, once it has read all of its equations' names."""
         for group in structures.groups:
             if group.lower() in _RESERVED or snake_case(group) in self._spellings:
                 raise RecipeError(f"The name of the group {group!r} is reserved; choose another.")
@@ -78,29 +84,54 @@ class Names:
             spellings[name] = typed
         return {name: equations[typed] for name, typed in spellings.items()}
 
-    def variable(self, name: str, source: object, declared: Collection[str]) -> Variable:
-        """Compile one equation, which may read the `declared` variables."""
+    def neutral(self, name: str) -> object:
+        """What stands for the equation of a region or a setting that has none."""
+        return self.defaults.get(name, BASELINE)
+
+    def variable(
+        self, name: str, source: object, declared: Collection[str], usual: Variable | None = None
+    ) -> Variable:
+        """Compile one equation, which may read the `declared` variables.
+
+        In an intervention, the variable's own name stands for the value of `usual`.
+        """
         if name in self.covariates.values():
             return covariate(name, source)
-        kind = self.kind(name)
+        kind, levels = self.design_kinds.get(name) or self.kind(name), self.levels.get(name, ())
         try:
             if kind == "variable":
                 self._check_spelling(name)
-            equation = make_equation(source)
+            elif levels:
+                raise ValueError("it is a number, so it cannot be a word")
+            if usual and isinstance(source, str) and levels:
+                source = self._quoted(source, levels, declared)
+            equation = make_equation(source, levels, self.levels)
             inputs = {typed: self._input(typed, name, declared) for typed in equation.names}
             if isinstance(equation, PythonEquation):
                 _check_defaults(equation.optional, declared)
         except (ValueError, ArithmeticError) as error:
             raise in_variable(name, error) from error
+        if usual and (own := [typed for typed in inputs if inputs[typed] == name]):
+            equation = Amended(usual.equation, equation, own)
+            inputs = {**usual.inputs, **{t: meant for t, meant in inputs.items() if t not in own}}
+        if levels or name in self.design_kinds:
+            limits = (0, len(levels) - 1 if levels else 1)
+            return Variable(name, kind, equation, inputs, limits, levels=levels, is_whole=True)
         if kind == "variable":
             return Variable(name, kind, equation, inputs)
-        limits = POSITIVE if kind == "region" else self.settings[name][1:]
-        return Variable(name, kind, equation, inputs, limits)
+        bounds = POSITIVE if kind == "region" else self.settings[name][1:]
+        return Variable(name, kind, equation, inputs, bounds)
 
     def reading(self, name: str, after: Sequence[str]) -> Variable:
         """A structure's volume, for the equations that read it though it has none of its own."""
         inputs = {BASELINE: BASELINE}
         return Variable(name, "reading", make_equation(BASELINE), inputs, after=after)
+
+    def _quoted(self, text: str, levels: Levels, declared: Collection[str]) -> str:
+        """An intervention's bare word, as in `do={"stage": "AD"}`, is a level."""
+        word = text.strip()
+        is_level = word.lower() in map(str.lower, levels)
+        return repr(word) if is_level or (word.isidentifier() and word not in declared) else text
 
     def _check_spelling(self, name: str) -> None:
         if (name.lower() in _RESERVED and name not in self.plain) or keyword.iskeyword(name):
@@ -117,6 +148,12 @@ class Names:
             if self.kind(reader) != "region":
                 raise ValueError(f"only a region has a baseline.{suggest(reader, self.structures)}")
             return BASELINE
+        if typed not in declared and (lag := re.fullmatch(r"previous(?:\((.+)\)|_(.+))", typed)):
+            if not self.has_visits:
+                raise ValueError("previous() is for the variables under `visits`")
+            return previous(self.look_up(lag[1] or lag[2], declared))
+        if typed == "visit" and self.has_visits:
+            return VISIT
         if typed not in declared and snake_case(typed) in self.covariates:
             return self.covariates[snake_case(typed)]
         if typed.lower().startswith("brain.") and typed not in declared:

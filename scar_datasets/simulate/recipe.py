@@ -1,10 +1,10 @@
 """A recipe: everything that defines a population, apart from its seed."""
 
 import copy
-import re
 import warnings
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,8 @@ from scar_datasets.anatomy.freesurfer import REGIONS
 from scar_datasets.anatomy.structures import Structures
 from scar_datasets.anatomy.variation import Variation
 from scar_datasets.brains.sources import DEFAULT_SPREAD, TEMPLATE, open_bank, relative_to
-from scar_datasets.causal.equations import PythonEquation
+from scar_datasets.causal.categories import find_levels
+from scar_datasets.causal.equations import Amended, is_python, make_equation
 from scar_datasets.causal.model import Model, Variable
 from scar_datasets.causal.noise import Key
 from scar_datasets.effects.effect import Output, Setup
@@ -27,17 +28,26 @@ from scar_datasets.inputs.checks import number, one_of, whole
 from scar_datasets.inputs.yaml_text import MAX_BYTES, parse_yaml
 from scar_datasets.sample import CONTRASTS
 from scar_datasets.simulate.covariates import covariate, with_covariates
+from scar_datasets.simulate.design import SELECT, read_design, write_design
 from scar_datasets.simulate.lookalikes import check_lookalikes
 from scar_datasets.simulate.names import Names
 from scar_datasets.simulate.random_recipe import random_equations
+from scar_datasets.simulate.recipe_keys import (
+    check_keys,
+    items,
+    mapping,
+    read_contrasts,
+    read_field_of_view,
+    read_members,
+    read_parcels,
+    read_splits,
+)
 
 Do = Mapping[Any, Any]
 """An intervention: names, and the numbers, formulas or callables that replace their equations."""
 BUILT_IN = Path(__file__).parents[1] / "recipes"
 DEFAULT_SPLITS = {"train": 1000, "validation": 100, "test": 200}
-MAX_SIZE = 10**12
 MAX_VARIABLES = 500
-MAX_SPLITS = 20
 MAX_SPREAD = 1.5
 BAND_RANGE = (1, 12)
 _KEYS = (
@@ -46,6 +56,10 @@ _KEYS = (
     "splits",
     "anatomy",
     "variables",
+    "visits",
+    "select",
+    "missing",
+    "do",
     "hidden",
     "groups",
     "bands",
@@ -70,11 +84,15 @@ class Recipe:
     def __init__(
         self,
         *,
-        variables: Mapping[Any, Any],
+        variables: Mapping[Any, Any] | None = None,
         name: str = "recipe",
         description: str = "",
-        splits: Mapping[str, int] | None = None,
+        splits: Mapping[str, Any] | None = None,
         anatomy: Mapping[str, Any] | None = None,
+        visits: Mapping[str, Any] | None = None,
+        select: Any = None,
+        missing: Mapping[Any, Any] | None = None,
+        do: Do | Sequence[Do] = (),
         hidden: Iterable[str] = (),
         groups: Mapping[str, Iterable[str | int]] | None = None,
         bands: Mapping[Any, float] | None = None,
@@ -84,8 +102,8 @@ class Recipe:
         if not isinstance(name, str) or not isinstance(description, str):
             raise RecipeError("`name` and `description` must be text.")
         self.name, self.description = name.strip(), description.strip()
-        self.splits = _splits(_mapping("splits", splits) or DEFAULT_SPLITS)
-        anatomy = _keys(_mapping("anatomy", anatomy), _ANATOMY_KEYS, "`anatomy`")
+        self.splits, split_do = read_splits(mapping("splits", splits) or DEFAULT_SPLITS)
+        anatomy = check_keys(mapping("anatomy", anatomy), _ANATOMY_KEYS, "`anatomy`")
         self.atlas_source = str(anatomy.get("atlas", "default"))
         if self.atlas_source != "default":
             self.atlas_source = str(Path(self.atlas_source).expanduser().resolve())
@@ -96,31 +114,36 @@ class Recipe:
         """The real brains that subjects start from, or None for the atlas's template."""
         spread = anatomy.get("spread", DEFAULT_SPREAD if self.bank else 1)
         self.spread = number("spread", spread, 0, MAX_SPREAD)
-        self.field_of_view = _field_of_view(anatomy.get("field_of_view"))
+        self.field_of_view = read_field_of_view(anatomy.get("field_of_view"))
         regions = REGIONS if self.atlas_source == "default" else self.atlas.brain.regions
         neighbours = str(anatomy.get("neighbours", "held"))
         self.neighbours = one_of("neighbours", neighbours, ("held", "free"), RecipeError)
-        own = {str(n): _members(n, members) for n, members in _mapping("groups", groups).items()}
+        own = {str(n): read_members(n, members) for n, members in mapping("groups", groups).items()}
         parcellation = (
             self.bank.parcellation if self.bank else "muse" * (self.atlas_source == "default")
         )
         structures = Structures(regions, parcellation=parcellation, groups=own)
-        self.wants_parcels = _wants_parcels(anatomy.get("parcels", False), structures)
+        self.wants_parcels = read_parcels(anatomy.get("parcels", False), structures)
         self.names = Names(
             structures, all_effects(), _plain, self.bank.columns if self.bank else ()
         )
         self.bands = {
             self._region(typed): number(f"The band of {typed}", width, *BAND_RANGE)
-            for typed, width in _mapping("bands", bands).items()
+            for typed, width in mapping("bands", bands).items()
         }
         if self.bands and self.neighbours == "held":
             warnings.warn(
                 "`bands` has no effect without `neighbours: free`; remove it.", stacklevel=2
             )
             self.bands = {}
-        self.contrasts = _contrasts(contrasts)
+        self.contrasts = read_contrasts(contrasts)
         """The synthesised channels. Without any, the image is the brain's own T1."""
-        self._set_equations({}, self.names.by_canonical_name(_mapping("variables", variables)))
+        self.design, equations = read_design(
+            self.names, variables, visits, select, missing, split_do
+        )
+        self.names.design_kinds, self.names.has_visits = self.design.kinds, bool(self.design.visits)
+        self.names.levels = find_levels(equations, self.names.canonical)
+        self._set_equations({}, equations)
         check_lookalikes(self.model, self.names)
         if self.bank:
             self.bank.split_people(self.splits)
@@ -128,6 +151,19 @@ class Recipe:
         self.hidden = self._hidden(hidden)
         self.interventions: dict[str, str] = {}
         """The equations that `do` has put in."""
+        self.environment: dict[str, str] = {}
+        """Those that a split has put in, once `for_split` has chosen one."""
+        self._history: tuple[Do, ...] = ()
+        self._written: Recipe | None = None
+        """The recipe before any split or `do` changed it, if one has."""
+        self._factual: Recipe | None = None
+        self._visits: tuple[Recipe, ...] = ()
+        """Each visit's recipe, where an intervention starts after the first."""
+        for split in split_do:
+            self.for_split(split)
+        if steps := [do] if isinstance(do, Mapping) else do:
+            written = copy.copy(self)
+            vars(self).update(vars(reduce(Recipe.do, steps, written)))
 
     def __repr__(self) -> str:
         return f"Recipe({self.name!r}, variables={list(self.model)})"
@@ -154,13 +190,12 @@ class Recipe:
         cls, text: str | bytes, *, folder: Path = Path(), name: str = "recipe"
     ) -> "Recipe":
         """Parse a recipe. The paths of its atlas and its brains are relative to `folder`."""
-        content = _keys(parse_yaml(text), _KEYS, "A recipe")
-        anatomy = _keys(_mapping("anatomy", content.get("anatomy")), _ANATOMY_KEYS, "`anatomy`")
+        content = check_keys(parse_yaml(text), _KEYS, "A recipe")
+        anatomy = check_keys(mapping("anatomy", content.get("anatomy")), _ANATOMY_KEYS, "`anatomy`")
         if anatomy.get("atlas", "default") != "default":
             anatomy["atlas"] = folder / Path(str(anatomy["atlas"])).expanduser()
         anatomy["brains"] = relative_to(folder, anatomy.get("brains"))
         content["name"] = content.get("name") or name
-        content.setdefault("variables", {})
         content["anatomy"] = anatomy
         return cls(**content)
 
@@ -206,13 +241,21 @@ class Recipe:
             anatomy["parcels"] = True
         if self.field_of_view:
             anatomy["field_of_view"] = list(self.field_of_view)
+        # Most interventions just replace equations. The others must be replayed in order.
+        is_simple = self.design.is_plain and not self.names.levels
+        is_simple &= not any(isinstance(v.equation, Amended) for v in self.declared.values())
+        shown, own = self if is_simple else self._written or self, self.design.split_do
         content = {
             "name": self.name,
             "description": self.description,
-            "splits": self.splits,
+            "splits": {
+                name: {"size": size, "do": _texts(own[name])} if name in own else size
+                for name, size in self.splits.items()
+            },
             "anatomy": anatomy,
             "groups": self.names.structures.groups,
-            "variables": {name: variable.equation.text for name, variable in self.declared.items()},
+            **write_design(self.design, {n: v.equation.text for n, v in shown.declared.items()}),
+            "do": [] if shown is self else [*map(_texts, self._history)],
             "hidden": list(self.hidden),
             "bands": self.bands,
             "contrasts": list(self.contrasts),
@@ -247,14 +290,32 @@ class Recipe:
 
     def without_names(self) -> "Recipe":
         """The same recipe as it is stored: without a user's path, or their names for people."""
-        changed = copy.copy(self)
-        changed.bank = self.bank and self.bank.without_names()
-        return changed
+        return self._with(bank=self.bank and self.bank.without_names())
 
     @property
     def reported(self) -> list[str]:
         """The variables that are not hidden."""
-        return [name for name in self.declared if name not in self.hidden]
+        unreported = {*self.hidden, *self.design.kinds}
+        return [name for name in self.at(0).declared if name not in unreported]
+
+    @property
+    def factual(self) -> "Recipe":
+        """The recipe without what `do` has put in."""
+        return self._factual or self
+
+    def at(self, visit: int | None) -> "Recipe":
+        """The equations and effects at one visit. A recipe's own are those of the last."""
+        return self._visits[visit or 0] if self._visits else self
+
+    def for_split(self, split: str) -> "Recipe":
+        """The recipe with a split's own mechanisms, and then the interventions that it had."""
+        if not self.design.split_do:
+            return self
+        written = self._written or self
+        new = written.replacements(self.design.split_do.get(split, {}))
+        own = written._intervene(new)
+        own.environment, own.interventions, own._history = _texts(new), {}, ()
+        return reduce(Recipe.do, self._history, own)
 
     @property
     def controlled(self) -> list[str]:
@@ -277,33 +338,37 @@ class Recipe:
 
     @property
     def has_callables(self) -> bool:
-        return any(isinstance(v.equation, PythonEquation) for v in self.model.values())
+        recipes = [self, *self._visits]
+        if not self.design.is_plain or self.names.levels:  # Then all of its past is stored.
+            recipes.append(self._written or self)
+            steps = (*self._history, *self.design.split_do.values())
+            if any(callable(source) for step in steps for source in step.values()):
+                return True
+        return any(is_python(v.equation) for recipe in recipes for v in recipe.model.values())
 
     def do(self, interventions: Do | None) -> "Recipe":
         """Replace equations with numbers or other equations. Any region or setting can be set.
 
+        In a new equation, the variable's own name is its usual value. With visits, the name
+        `dose@2` sets `dose` from visit 2 on.
+
         Raises:
             RecipeError: A name or an equation is wrong, or samples would gain a key or a channel.
         """
-        if interventions is None:
+        if interventions is None or interventions == {}:
             return self
-        new, changed = self.replacements(interventions), copy.copy(self)
-        changed._set_equations(self.declared, new)
-        for effect in changed.effects:
-            is_new = effect.name not in self.effect_versions
-            if (
-                is_new
-                and effect.variables
-                and (effect.outputs or changed.contrasts != self.contrasts)
-            ):
-                name, setting = next(iter(effect.settings_for(self.names.regions).items()))
-                raise RecipeError(
-                    f"`do` cannot add the effect {effect.name!r} to this recipe, since its samples"
-                    f" would change in form. Add the line `{name}: {setting.default:g}` first."
-                )
-        changed._settle_field_of_view(may_grow=False)
-        texts = {name: changed.model[name].equation.text for name in new}
-        changed.interventions = self.interventions | texts
+        new = self.replacements(interventions)
+        if SELECT in self.design.kinds and any(key.partition("@")[0] == SELECT for key in new):
+            raise RecipeError(
+                "`do` keeps the same people, so it cannot set `select`. Use `cohort.everyone()`, or"
+                " a split with a `do` of its own."
+            )
+        changed = self._intervene(new)
+        changed.interventions, changed._history = (
+            self.interventions | _texts(new),
+            (*self._history, new),
+        )
+        changed.environment, changed._factual = self.environment, self.factual
         return changed
 
     def replacements(self, interventions: Do) -> dict[str, Any]:
@@ -312,19 +377,70 @@ class Recipe:
             raise RecipeError(
                 f"`do` maps names to values, as in {{'A': 90}}, but is {interventions!r:.60}."
             )
-        for typed in interventions:
-            if (name := self.names.canonical(typed)) in self.names.covariates.values():
+        known, new = {**self.model, **self.names.structures, **self.names.settings}, {}
+        for typed, source in interventions.items():
+            plain, is_timed, start = str(typed).partition("@")
+            if (name := self.names.canonical(plain)) in self.names.covariates.values():
                 covariate(name, None)  # It raises, and says why.
-            self.names.look_up(
-                typed, {**self.model, **self.names.structures, **self.names.settings}
-            )
-        return self.names.by_canonical_name(interventions)
+            key = self.names.look_up(plain, known)
+            if is_timed and not self.design.is_of_visit(name):
+                raise RecipeError(
+                    f"{name} is not a variable of `visits`, so it cannot start at one."
+                )
+            if is_timed and (
+                first := whole(f"The visit in {typed}", start, 0, self.design.visits - 1)
+            ):
+                key = f"{name}@{first}"
+            if key in new:
+                raise RecipeError(f"{key!r} is given twice.")
+            new[key] = source
+        return new
 
     def with_spread(self, spread: float | None) -> "Recipe":
         """The same recipe with more or less variation in anatomy; None keeps its own."""
+        return (
+            self if spread is None else self._with(spread=number("spread", spread, 0, MAX_SPREAD))
+        )
+
+    def _with(self, **attributes: Any) -> "Recipe":
+        """A copy with other attributes, in the recipes that it stems from too."""
         changed = copy.copy(self)
-        if spread is not None:
-            changed.spread = number("spread", spread, 0, MAX_SPREAD)
+        vars(changed).update(attributes)
+        changed._written = self._written and self._written._with(**attributes)
+        changed._factual = self._factual and self._factual._with(**attributes)
+        changed._visits = tuple(recipe._with(**attributes) for recipe in self._visits)
+        return changed
+
+    def _intervene(self, new: Mapping[str, Any]) -> "Recipe":
+        """Apply checked replacements, each from its own visit on."""
+        starts = sorted((int(key.partition("@")[2] or 0), key) for key in new)
+        is_staged = bool(self._visits) or any(start for start, _ in starts)
+        stages: dict[Any, Recipe] = {}
+        by_visit = []
+        for visit in range(self.design.visits if is_staged else 1):
+            before, keys = self.at(visit), tuple(key for start, key in starts if start <= visit)
+            if (before, keys) not in stages:
+                ordered = keys if is_staged else new
+                stages[before, keys] = before._replace(
+                    {k.partition("@")[0]: new[k] for k in ordered}
+                )
+            by_visit.append(stages[before, keys])
+        changed = copy.copy(by_visit[-1])
+        changed._visits, changed._written = tuple(by_visit) * is_staged, self._written or self
+        return changed
+
+    def _replace(self, new: Mapping[str, Any]) -> "Recipe":
+        changed = copy.copy(self)
+        changed._visits, changed._written, changed._factual = (), None, None
+        changed._set_equations(self.declared, new)
+        for effect in changed.effects:
+            changes_form = effect.outputs or changed.contrasts != self.contrasts
+            if effect.name not in self.effect_versions and effect.variables and changes_form:
+                name, setting = next(iter(effect.settings_for(self.names.regions).items()))
+                raise RecipeError(
+                    f"`do` cannot add the effect {effect.name!r} to this recipe, since its samples"
+                    f" would change in form. Add the line `{name}: {setting.default:g}` first."
+                )
         return changed
 
     def _set_equations(self, kept: Mapping[str, Variable], new: Mapping[str, Any]) -> None:
@@ -332,7 +448,12 @@ class Recipe:
         declared = {**kept, **new}
         if len(declared) > MAX_VARIABLES:
             raise RecipeError(f"{len(declared)} variables are over the limit of {MAX_VARIABLES}.")
-        variables = {**kept, **{n: self.names.variable(n, new[n], declared) for n in new}}
+        variables = dict(kept)
+        for name, source in new.items():
+            usual = kept.get(name)
+            if kept and not usual:
+                usual = self.names.variable(name, self.names.neutral(name), declared)
+            variables[name] = self.names.variable(name, source, declared, usual)
         variables = with_covariates(variables, self.bank)
         self.declared = variables
         """The variables that have an equation. `model` also has the volumes that they read."""
@@ -352,6 +473,7 @@ class Recipe:
         self.volume = next((e for e in self.effects if isinstance(e, VolumeControl)), None)
         causes = [cause for effect in self.effects for cause in effect.volume_causes()]
         self.model = self._model(variables, causes)
+        self.design.check(self.model)
         self.defaults = {n: value for n, value in self.names.defaults.items() if n not in variables}
         """The settings that have no equation."""
 
@@ -388,14 +510,24 @@ class Recipe:
 
     def _hidden(self, names: Iterable[str]) -> tuple[str, ...]:
         hidden = tuple(
-            dict.fromkeys(self.names.look_up(n, self.model) for n in _items("hidden", names))
+            dict.fromkeys(self.names.look_up(n, self.model) for n in items("hidden", names))
         )
         for name in hidden:
             if self.model[name].kind in ("region", "reading"):
                 raise RecipeError(f"The region {name!r} cannot be hidden: the image shows it.")
-        if len(hidden) == len(self.declared):
+        if len({*hidden, *self.design.kinds}) >= len(self.declared):
             raise RecipeError("A recipe needs at least one variable that is not hidden.")
         return hidden
+
+
+def _texts(do: Do) -> dict[str, str]:
+    """An intervention as it is shown and stored."""
+    return {
+        str(name): " ".join(source.split())
+        if isinstance(source, str)
+        else make_equation(source).text
+        for name, source in do.items()
+    }
 
 
 def built_in_recipes() -> list[str]:
@@ -417,77 +549,3 @@ def locate(source: str | Path) -> Path:
                 f"There are {', '.join(known)}; for a path, write ./{source}."
             )
     return Path(source).expanduser()
-
-
-def _mapping(key: str, value: Any) -> Mapping[Any, Any]:
-    if value and not isinstance(value, Mapping):
-        raise RecipeError(f"`{key}` must map names to values, but is {value!r:.60}.")
-    return value or {}
-
-
-def _items(key: str, value: Any) -> list[str]:
-    """A list, which may also be written as `a, b` without its brackets."""
-    if value and (isinstance(value, Mapping) or not isinstance(value, Iterable)):
-        raise RecipeError(f"`{key}` must be a list, but is {value!r:.60}.")
-    return re.findall(r"[^,\s]+", value) if isinstance(value, str) else [*map(str, value or ())]
-
-
-def _members(group: str, typed: Any) -> list[str]:
-    """A group's list. Its names may have spaces, so without brackets only commas part them."""
-    if isinstance(typed, str):
-        return [name for name in typed.split(",") if name.strip()]
-    return _items(f"groups.{group}", typed)
-
-
-def _wants_parcels(value: Any, structures: Structures) -> bool:
-    answer = one_of("parcels", str(value), ("true", "false", "yes", "no"), RecipeError)
-    if (wanted := answer in ("true", "yes")) and not structures.parcellation:
-        raise RecipeError(
-            "`parcels: true` needs the default template, or scans whose labels all have parcels."
-        )
-    return wanted
-
-
-def _contrasts(names: Iterable[str]) -> tuple[str, ...]:
-    contrasts = tuple(name.lower() for name in _items("contrasts", names))
-    if len(set(contrasts) & set(CONTRASTS)) < len(contrasts):
-        raise RecipeError(
-            f"`contrasts` lists each of {', '.join(CONTRASTS)} at most once, not {contrasts!r:.80}."
-        )
-    return contrasts
-
-
-def _field_of_view(sides: Any) -> tuple[int, ...] | None:
-    checked = [whole("A side of field_of_view", n, 16, 320) for n in _items("field_of_view", sides)]
-    if checked and (len(checked) != 3 or any(side % 2 for side in checked)):
-        raise RecipeError(f"`field_of_view` is three even lengths in mm, not {checked}.")
-    return tuple(checked) or None
-
-
-def _keys(mapping: Mapping[Any, Any], known: tuple[str, ...], owner: str) -> dict[str, Any]:
-    """Lower-case the keys, and refuse one that is unknown or repeated."""
-    content: dict[str, Any] = {}
-    for typed, value in mapping.items():
-        key = str(typed).strip().lower()
-        if key not in known:
-            hint = suggest(key, known) or f" It has {', '.join(known)}."
-            raise RecipeError(f"{owner} has no key {typed!r:.60}.{hint}")
-        if key in content:
-            raise RecipeError(f"{key!r} is given twice.")
-        content[key] = value
-    return content
-
-
-def _splits(sizes: Mapping[Any, Any]) -> dict[str, int]:
-    splits = {
-        str(name).lower(): whole(f"The size of {name!r}", n, 1, MAX_SIZE)
-        for name, n in sizes.items()
-    }
-    if len(splits) != len(sizes) or len(splits) > MAX_SPLITS:
-        raise RecipeError(f"`splits` takes up to {MAX_SPLITS} different names.")
-    for name in splits:
-        if not re.fullmatch(r"[a-z0-9_]{1,40}", name) or name == "all":
-            raise RecipeError(
-                f"A split is named with letters, digits and _, and not 'all': {name!r}."
-            )
-    return splits

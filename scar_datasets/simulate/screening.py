@@ -2,23 +2,29 @@
 
 The equations are solved for up to `PROBES` subjects, with a linear estimate of their baselines.
 Each effect says which of them are hard for it. The hardest in each way, and in each pair of ways,
-are then made in full. A larger cohort is probed twice more with the rare noise that it will meet:
-once with all noise stretched, and once with a few draws at a time at their extremes.
+are then made in full. A larger cohort gets two more sets of probes, with the rare noise that it
+will meet: one with all noise stretched, and one with a few draws at a time at their extremes.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
-from itertools import combinations
+from itertools import combinations, groupby
 from math import prod
+from typing import Any, cast
 
 import numpy as np
+from propcache import cached_property
 from scipy.special import ndtr, ndtri
 
 from scar_datasets.causal.model import ColumnStreams
 from scar_datasets.causal.noise import uniform_rows, uniforms
 from scar_datasets.effects.effect import Probes
 from scar_datasets.errors import RecipeError, UnreachableError
+from scar_datasets.simulate.design import ATTEND, SELECT
+from scar_datasets.simulate.population import Population
+from scar_datasets.simulate.recipe import Recipe
 from scar_datasets.simulate.simulation import RenderedSample, Simulation
 
 PROBES = 1000
@@ -28,30 +34,36 @@ HARDEST = 8
 """So many subjects are tried for each effect, and as many again for the combinations."""
 SUSPECTS = 30
 """So many are tried of those whose equations fail with the estimated baselines."""
+MIN_SELECTED, MIN_SELECTED_BY_ANATOMY = 0.001, 0.02
+"""The least share of people that `select` must keep."""
 EXTREMES_AT_ONCE = (1, 2, 2, 2, 3, 3, 3, 4, 6, 12)
 
 
 def screen(simulation: Simulation, size: int) -> None:
-    """Raise `RecipeError` or `UnreachableError` if one of `size` subjects is likely to fail."""
-    size, subjects = min(size, MAX_SIZE), range(min(size, PROBES))
+    """Raise `RecipeError` or `UnreachableError` if one of `size` people is likely to fail."""
+    population, size = simulation.population, min(size, MAX_SIZE)
+    people: Sequence[int] = range(min(size, PROBES))
+    are_selected = not population.selects
+    if population.selects:
+        facts = replace(population, recipe=population.recipe.factual)
+        _check_selection(facts, are_selected := not facts.needs_anatomy([SELECT]))
+        people = population.candidates(people) if are_selected else people
     draws: dict[str, int] = {}
 
     @cache
     def own(name: str, count: int) -> np.ndarray:
         draws[name] = max(draws.get(name, 0), count)
-        return simulation.population.noise_rows(subjects, name, count)
+        return population.noise_rows(people, name, count)
 
-    _try_hardest(simulation, own, len(subjects))
-    if size <= PROBES or not draws:
-        return
-    try:
-        _try_hardest(simulation, _stretched(own, size), PROBES)
-        _try_hardest(simulation, _at_extremes(own, draws, size), PROBES)
-    except (RecipeError, UnreachableError) as error:
-        raise type(error)(
-            f"Among {size} subjects, some are likely to fail as this trial with rare noise did; "
-            f"bound the noise, as with truncnormal or clip. {error.__cause__ or error}"
-        ) from None
+    is_sure = np.full(len(people), are_selected)
+    if size <= PROBES:
+        return _try_hardest(simulation, people, own, is_sure, size)
+    visits = max(population.recipe.design.visits, 1)
+    population.solve_columns(people, [None] * visits, _Estimates(population, people).baseline, own)
+    kinds = [own, _stretched(own, size), _at_extremes(own, draws, size)] if draws else [own]
+    is_sure = np.hstack([is_sure, np.full(PROBES * (len(kinds) - 1), not population.selects)])
+    mixed = cache(lambda name, count: np.vstack([noise(name, count) for noise in kinds]))
+    return _try_hardest(simulation, [*people] * len(kinds), mixed, is_sure, size)
 
 
 def _stretched(noise: ColumnStreams, size: int) -> ColumnStreams:
@@ -81,40 +93,114 @@ def _at_extremes(noise: ColumnStreams, draws: Mapping[str, int], size: int) -> C
     return replaced
 
 
-def _try_hardest(simulation: Simulation, noise: ColumnStreams, count: int) -> None:
-    population, recipe = simulation.population, simulation.population.recipe
-    brain, variation = recipe.typical_brain
-    prefix = population.seed, population.split
-    ranks = uniform_rows(prefix, range(count), ("anatomy", 0), variation.modes)
-    scores = recipe.spread * ndtri(ranks)
-    estimates = variation.estimate_volumes(scores)
-    if recipe.bank:
-        own = [recipe.bank.scans[scan].volumes for scan in population.scans(range(count))]
-        estimates *= np.maximum(own, 1e-3) / np.exp(variation.log_volumes[0])
-    natural = dict(zip(brain.regions, estimates.T, strict=True))
-    natural = recipe.volume.estimate(brain, natural) if recipe.volume else natural
+def _check_selection(population: Population, is_quick: bool) -> None:
+    """Refuse a rule that keeps almost no one. Each candidate costs more if it needs anatomy."""
+    least = MIN_SELECTED if is_quick else MIN_SELECTED_BY_ANATOMY
+    for count in (PROBES, round(20 / least)):
+        estimates = _Estimates(population, range(count))
+        chosen = population.solve_columns(range(count), [[SELECT]], estimates.baseline)[0][SELECT]
+        for failed in np.flatnonzero(np.isnan(chosen))[:SUSPECTS].tolist():
+            population.columns([failed], [SELECT])
+        if (kept := int((chosen > 0).sum())) >= 20:
+            return
+    raise RecipeError(
+        f"`select` keeps {kept} of {count} people; it must keep at least {100 * least:g}%. Draw the"
+        " people that you want directly, as with truncnormal."
+    )
 
-    def baseline(region: str, causes: Mapping[str, np.ndarray]) -> np.ndarray:
-        values: dict = {**recipe.defaults, **causes}
-        return natural[region] * prod(effect.volume_scale(values) for effect in recipe.effects)
 
-    observed = population.observed(range(count))
-    solve = partial(recipe.model.solve_columns, baseline, noise, count, None, observed)
-    values = solve()
-    if recipe.has_callables:
-        _check_repeatable(values, solve(), recipe.model.order)
-    fails = np.isnan([*values.values()]).any(axis=0)
-    solved, tried = np.flatnonzero(~fails), np.flatnonzero(fails)[:SUSPECTS].tolist()
-    if len(solved):
-        filled = {value: np.full(len(solved), value) for value in set(recipe.defaults.values())}
-        baselines = {region: baseline(region, values)[solved] for region in natural}
-        kept = {name: filled[value] for name, value in recipe.defaults.items()}
-        kept |= {name: column[solved] for name, column in values.items()}
-        probes = Probes(brain, variation, scores[solved], kept, baselines)
-        difficulties = [effect.difficulties(probes) for effect in recipe.effects]
-        tried += solved[[0, *_hardest(difficulties)]].tolist()
-    for subject in dict.fromkeys(tried):
-        _ = RenderedSample(simulation, subject, partial(_row, noise, subject)).scene
+class _Estimates:
+    """Some people's anatomy, by a linear estimate that needs no voxel."""
+
+    def __init__(self, population: Population, people: Sequence[int]) -> None:
+        self._population, self._people = population, people
+        self.brain, self.variation = population.recipe.typical_brain
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        prefix = self._population.seed, self._population.split
+        ranks = uniform_rows(prefix, self._people, ("anatomy", 0), self.variation.modes)
+        return self._population.recipe.spread * ndtri(ranks)
+
+    @cached_property
+    def natural(self) -> Mapping[str, np.ndarray]:
+        """The ml of each region, parcel and group, before any effect."""
+        recipe, volumes = self._population.recipe, self.variation.estimate_volumes(self.scores)
+        if recipe.bank:
+            own = [recipe.bank.scans[scan].volumes for scan in self._population.scans(self._people)]
+            volumes *= np.maximum(own, 1e-3) / np.exp(self.variation.log_volumes[0])
+        natural = dict(zip(self.brain.regions, volumes.T, strict=True))
+        return recipe.volume.estimate(self.brain, natural) if recipe.volume else natural
+
+    def baseline(self, recipe: Recipe, region: str, causes: Mapping[str, np.ndarray]) -> np.ndarray:
+        values: Any = {**recipe.defaults, **causes}
+        return self.natural[region] * prod(effect.volume_scale(values) for effect in recipe.effects)
+
+
+def _try_hardest(
+    simulation: Simulation,
+    people: Sequence[int],
+    noise: ColumnStreams,
+    are_selected: np.ndarray,
+    size: int,
+) -> None:
+    """Make the hardest probes in full. Those who are not selected, or do not come, cannot fail.
+
+    Args:
+        people: The probes' candidates. Those after the first `PROBES` have rare noise.
+        are_selected: Which of them are known to be in the study.
+    """
+    population, design = simulation.population, simulation.population.recipe.design
+    estimates = _Estimates(population, people)
+    visits: Sequence[int | None] = range(design.visits) or [None]
+    solve = partial(
+        population.solve_columns, people, [None] * len(visits), estimates.baseline, noise
+    )
+    solved = solve()
+    if population.recipe.has_callables:
+        for first, second in zip(solved, solve(), strict=True):
+            _check_repeatable(first, second, population.recipe.model.order)
+    is_in = are_selected if are_selected.all() else are_selected | (solved[0][SELECT] != 0)
+    # A probe is one person at one visit. Visits that have the same effects are judged together.
+    for recipe, group in groupby(enumerate(visits), lambda at: population.recipe.at(at[1])):
+        places, own = zip(*group, strict=True)
+        values = {name: np.hstack([solved[at][name] for at in places]) for name in recipe.model}
+        rows, at = (
+            np.tile(np.arange(len(people)), len(own)),
+            np.repeat(np.arange(len(own)), len(people)),
+        )
+        is_seen = is_in[rows] & (values[ATTEND] != 0 if design.visits else True)
+        needed = [
+            column
+            for name, column in values.items()
+            if name != SELECT or SELECT not in design.kinds
+        ]
+        fails = np.isnan(needed).any(axis=0)
+        good, tried = np.flatnonzero(is_seen & ~fails), np.flatnonzero(is_seen & fails)[:SUSPECTS]
+        if len(good):
+            kept = {
+                name: np.broadcast_to(value, len(good)) for name, value in recipe.defaults.items()
+            }
+            kept |= {name: column[good] for name, column in values.items()}
+            scale = prod(effect.volume_scale(cast("Any", kept)) for effect in recipe.effects)
+            baselines = {name: ml[rows[good]] * scale for name, ml in estimates.natural.items()}
+            scores = estimates.scores[rows[good]]
+            probes = Probes(estimates.brain, estimates.variation, scores, kept, baselines)
+            difficulties = [effect.difficulties(probes) for effect in recipe.effects]
+            tried = np.hstack([tried, good[[0, *_hardest(difficulties)]]])
+        for probe in dict.fromkeys(tried.tolist()):
+            row, visit = rows[probe], own[at[probe]]
+            try:
+                spec = population.solve(people[row], visit, partial(_row, noise, row))
+                _ = RenderedSample(simulation, 0, people[row], visit, spec).scene
+            except (RecipeError, UnreachableError) as error:
+                if row < PROBES:
+                    raise
+                raise type(error)(
+                    f"Among {size} subjects, some are likely to fail as this trial with rare noise"
+                    " did; bound the noise, as with truncnormal or clip."
+                    f" {error.__cause__ or error}"
+                ) from None
 
 
 def _row(noise: ColumnStreams, subject: int, name: str, count: int) -> list[float]:

@@ -5,7 +5,7 @@ Volume control follows, and makes the volumes. The rest come last, and keep them
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
@@ -59,13 +59,15 @@ class Shape:
         return {name: _ml(counts[label], scale) for name, label in regions.items()}
 
 
-def shape_subject(recipe: Recipe, identity: Key, variables: Mapping[str, float]) -> Shape:
+def shape_subject(
+    recipe: Recipe, identity: Key, variables: Mapping[str, float], visit: int | None = None
+) -> Shape:
     """Deform a subject whose equations are solved.
 
     Raises:
         UnreachableError: A volume is out of reach, or the brain does not fit in the image.
     """
-    subject = _subject(recipe, identity, variables)
+    subject = replace(_subject(recipe, identity, variables), visit=visit)
     causes = {name: variables[name] for name in recipe.model.baseline_causes}
     baseline = _baseline_warp(recipe, identity, causes)
     final = resized = recipe.volume.deform(subject, baseline) if recipe.volume else baseline

@@ -1,5 +1,6 @@
 """Samples that are rendered on the fly. Start at `RenderedSample` to follow a subject's making."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,17 +8,18 @@ from propcache import cached_property
 
 from scar_datasets.anatomy.brain import Brain, derived
 from scar_datasets.anatomy.variation import Variation
-from scar_datasets.causal.model import Streams
 from scar_datasets.render.anatomy import Anatomy
 from scar_datasets.render.float16 import widen
 from scar_datasets.render.grid import Grid, Window
 from scar_datasets.render.sampling import count_labels
 from scar_datasets.render.scene import Scene
 from scar_datasets.render.warp import Warp
-from scar_datasets.sample import LazySample, Schema
+from scar_datasets.sample import NO_LEVEL, LazySample, Schema
 from scar_datasets.simulate.covariates import PERSON
+from scar_datasets.simulate.design import MISSING
 from scar_datasets.simulate.population import Population, Spec
 from scar_datasets.simulate.recipe import Do
+from scar_datasets.simulate.roster import Roster
 from scar_datasets.simulate.shaping import Shape, shape_subject
 
 
@@ -26,12 +28,24 @@ class Simulation:
     """A population at one resolution."""
 
     population: Population
+    roster: Roster
+    """It stays that of the facts under `do`, so that each sample keeps its person and visit."""
     resolution: float
     is_rounded: bool = False
     """Whether images are rounded to float16, as stored ones are, so that pairs still match."""
+    is_complete: bool = False
+    """Whether to report the true values of variables that are missing."""
 
     def sample(self, subject: int) -> "RenderedSample":
-        return RenderedSample(self, subject)
+        return RenderedSample(self, subject, *self.roster.place(subject))
+
+    def count(self, people: int, enough: float = math.inf) -> int:
+        return self.roster.count(people, enough)
+
+    @cached_property
+    def withheld(self) -> list[str]:
+        """The variables whose values are not reported where they are missing."""
+        return [] if self.is_complete else self.schema.missing
 
     def do(self, interventions: Do | None) -> "Simulation":
         """The same subjects under a further intervention."""
@@ -44,10 +58,11 @@ class Simulation:
     def schema(self) -> Schema:
         recipe = self.population.recipe
         brain, variation = recipe.typical_brain
+        design, reported = recipe.design, recipe.reported
         return Schema(
             name=recipe.name,
             description=recipe.description,
-            variables=recipe.reported,
+            variables=reported,
             regions=brain.regions.ids,
             planes=_region_planes(brain, variation),
             channels=list(recipe.contrasts or ["t1"]),
@@ -56,11 +71,15 @@ class Simulation:
             resolution=self.resolution,
             structures={
                 name: recipe.names.structures.contents(name)
-                for name in recipe.structures
+                for name in recipe.at(0).structures
                 if name not in brain.regions
             },
             dag=self.population.dag,
-            identifiers={PERSON: "string"} if recipe.bank else {},
+            identifiers=dict.fromkeys(["person", "visit"] * bool(design.visits), "int64")
+            | ({PERSON: "string"} if recipe.bank else {}),
+            levels={n: list(words) for n, words in recipe.names.levels.items() if n in reported},
+            missing=[name for name in design.missing if name in reported],
+            visits=design.visits,
         )
 
 
@@ -72,32 +91,40 @@ class RenderedSample(LazySample):
       variables   volumes, baseline
 
     Args:
-        noise: In place of the subject's own.
+        spec: In place of the person's own.
     """
 
-    def __init__(self, simulation: Simulation, subject: int, noise: Streams | None = None) -> None:
+    def __init__(
+        self,
+        simulation: Simulation,
+        subject: int,
+        person: int,
+        visit: int | None,
+        spec: Spec | None = None,
+    ) -> None:
         super().__init__(simulation.schema, subject)
         self._population, self._is_rounded = simulation.population, simulation.is_rounded
-        self._noise = noise
+        self._person, self._visit, self._spec = person, visit, spec
+        self._recipe, self._withheld = self._population.recipe.at(visit), simulation.withheld
         self._overviews: dict[int, dict[str, np.ndarray]] = {}
         self._counts: np.ndarray | None = None
         """The voxels of each label after volume control, once they are known."""
 
     @cached_property
     def spec(self) -> Spec:
-        return self._population.spec(self.id, self._noise)
+        return self._spec or self._population.spec(self._person, self._visit)
 
     @cached_property
     def shape(self) -> Shape:
         spec = self.spec
-        with self._population.naming(self.id):
-            return shape_subject(self._population.recipe, spec.identity, spec.variables)
+        with self._population.naming(self._person, self._visit):
+            return shape_subject(self._recipe, spec.identity, spec.variables, spec.visit)
 
     @cached_property
     def scene(self) -> Scene:
         subject, warp = self.shape.subject, self.shape.final
-        effects = self._population.recipe.effects
-        with self._population.naming(self.id):
+        effects = self._recipe.effects
+        with self._population.naming(self._person, self._visit):
             painters = [effect.paint(subject, warp) for effect in effects]
             acquisitions = [step for effect in effects for step in effect.acquire(subject)]
         return Scene(
@@ -128,10 +155,15 @@ class RenderedSample(LazySample):
     def numbers(self, key: str) -> dict[str, float]:
         variables = self.spec.variables
         if key == "variables":
-            return {name: variables[name] for name in self.schema.variables}
+            levels, reported = self.schema.levels, {n: variables[n] for n in self.schema.variables}
+            reported |= {name: int(variables[name]) for name in levels}
+            unrecorded = (name for name in self._withheld if variables[MISSING + name])
+            return reported | {
+                name: NO_LEVEL if name in levels else math.nan for name in unrecorded
+            }
         if self._counts is None:
             self._counts = self.shape.count_baselines() + self.shape.count_change
-        recipe, subject, warp = self._population.recipe, self.shape.subject, self.shape.baseline
+        recipe, subject, warp = self._recipe, self.shape.subject, self.shape.baseline
         is_baseline = key == "baseline"
         ml = self.shape.to_ml(self._counts - self.shape.count_change * is_baseline)
         if not (volume := recipe.volume):
@@ -140,10 +172,14 @@ class RenderedSample(LazySample):
             counts = {n: volume.count_baseline(subject, warp, n) for n in self.schema.structures}
             return ml | {name: n / 1000 * subject.volume_scale for name, n in counts.items()}
         named = {name: variables[name] for name in recipe.structures}
-        return ml | volume.member_volumes(subject, warp) | named
+        found = ml | volume.member_volumes(subject, warp) | named
+        return {name: found[name] for name in self.schema.volumes}
 
     def identifier(self, key: str) -> str | int:
-        bank, (scan,) = self._population.recipe.bank, self._population.scans([self.id])
+        if key != PERSON:
+            return self._person if key == "person" else self._visit or 0
+        population, bank = self._population, self._recipe.bank
+        (scan,) = population.scans(population.candidates([self._person]))
         assert bank
         return bank.scans[scan].person
 

@@ -20,7 +20,8 @@ def features(schema: Schema, image_type: str = "float32") -> datasets.Features:
         **{key: datasets.Value(kind) for key, kind in schema.identifiers.items()},
         **voxels,
         affine=datasets.Array2D((4, 4), "float64"),
-        variables=numbers(schema.variables),
+        variables=numbers(schema.variables)
+        | {name: datasets.ClassLabel(names=words) for name, words in schema.levels.items()},
         volumes=numbers(schema.volumes),
         baseline=numbers(schema.volumes),
         dag=datasets.Value("string"),

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -61,6 +61,10 @@ class Manifest:
     """The name of a bank; or for a user's scans, `private:` and a digest."""
     brains_digest: str = ""
     """Of the real scans, and of the columns of their table that the recipe reads."""
+    people: dict[str, int] = field(default_factory=dict)
+    """With visits, each split's size in people. `splits` counts samples."""
+    split_dags: dict[str, str] = field(default_factory=dict)
+    """The graphs of the splits whose own mechanisms make them differ from the schema's."""
 
     @classmethod
     def describing(

@@ -3,7 +3,8 @@
 import json
 import math
 from collections.abc import Iterable, Mapping
-from itertools import chain
+from itertools import chain, groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,17 @@ from scar_datasets.sample import Sample, Schema
 
 _SUFFIXES = {"t1": "T1w", "t1ce": "ce-gad_T1w", "t2": "T2w", "flair": "FLAIR"}
 _DERIVED = "derivatives/labels"
-_RESERVED = ("participant_id", "HED", "species", "strain", "strain_rrid")
-"""Columns of participants.tsv that BIDS does not let a dataset redefine."""
+_RESERVED = (
+    "participant_id",
+    "session_id",
+    "acq_time",
+    "pathology",
+    "HED",
+    "species",
+    "strain",
+    "strain_rrid",
+)
+"""Columns of participants and sessions that BIDS does not let a dataset redefine."""
 _README = """\
 Simulated brain MRI whose true causes are known, made with scar-datasets. It is no evidence about
 disease, and not for clinical use.
@@ -32,6 +42,10 @@ def participant(subject: int) -> str:
     return f"sub-{subject:05d}"
 
 
+def _session(visit: int) -> str:
+    return f"ses-{visit:02d}"
+
+
 class NiftiWriter:
     """Writes each subject's images, and its label maps as a derivative."""
 
@@ -42,8 +56,10 @@ class NiftiWriter:
         self._written: list[Path] = []
 
     def add(self, sample: Sample) -> None:
-        name, affine = participant(sample["id"]), sample["affine"]
-        stem = f"{name}/anat/{name}"
+        entities, affine = [participant(sample["id"])], sample["affine"]
+        if self._schema.visits:
+            entities = [participant(sample["person"]), _session(sample["visit"])]
+        stem = f"{'/'.join(entities)}/anat/{'_'.join(entities)}"
         for channel, image in zip(self._schema.channels, sample["image"], strict=True):
             self._save(f"{stem}_{_SUFFIXES[channel]}", np.float32(image), affine)
         for key in ("labels", *self._schema.maps):
@@ -71,12 +87,9 @@ def write_descriptions(
         licence: Its short name.
         terms: Its full text, with the credits.
     """
-    columns = _participant_columns(schema)
-    participants = ([participant(subject), *cells] for subject, *cells in map(schema.row, rows))
     regions = [(label, name) for name, label in schema.regions.items()]
     texts = {
-        "participants.tsv": _tsv(["participant_id", *columns], participants),
-        "participants.json": json.dumps(columns, indent=2),
+        **_tables(schema, rows),
         f"{_DERIVED}/dseg.tsv": _tsv(["index", "name"], regions),
     }
     for root, kind in (("", "raw"), (f"{_DERIVED}/", "derivative")):
@@ -91,19 +104,47 @@ def write_descriptions(
     return [folder / name for name in texts]
 
 
-def _participant_columns(schema: Schema) -> dict[str, dict[str, str]]:
-    """The heading and description of each column after the id.
+def _tables(schema: Schema, rows: Iterable[Mapping[str, Any]]) -> dict[str, str]:
+    """The participants' table and, with visits, each one's table of sessions."""
+    names = schema.columns[len(schema.index_columns) :]
+    fixed = {node["id"] for node in json.loads(schema.dag)["nodes"] if node.get("of") == "person"}
+    of_person = [name for name in names if name in fixed or not schema.visits]
+    of_visit = [name for name in names if name not in of_person]
+    person_columns, visit_columns = _describe(schema, of_person), _describe(schema, of_visit)
+    records = (dict(zip(schema.columns, schema.row(row), strict=True)) for row in rows)
+    texts, participants = {}, []
+    for person, group in groupby(records, itemgetter("person" if schema.visits else "id")):
+        name, visits = participant(person), list(group)
+        participants.append([name, *(visits[0][column] for column in of_person)])
+        if schema.visits:
+            sessions = (
+                [_session(at["visit"]), *(at[column] for column in of_visit)] for at in visits
+            )
+            texts[f"{name}/{name}_sessions.tsv"] = _tsv(["session_id", *visit_columns], sessions)
+    if schema.visits:
+        texts["sessions.json"] = json.dumps(visit_columns, indent=2)
+    texts["participants.tsv"] = _tsv(["participant_id", *person_columns], participants)
+    return texts | {"participants.json": json.dumps(person_columns, indent=2)}
+
+
+def _describe(schema: Schema, names: list[str]) -> dict[str, dict[str, Any]]:
+    """The heading and description of each column.
 
     Describing a column as a number overrides what BIDS expects of `sex`, `age` and `handedness`.
     """
-    columns: dict[str, dict[str, str]] = {}
-    for name in schema.columns[1:]:
+    columns: dict[str, dict[str, Any]] = {}
+    for name in names:
         heading = name
         while heading in _RESERVED or (heading != name and heading in schema.columns):
             heading += "_value"
-        about = {"Description": f"The variable `{name}` of the recipe.", "Format": "number"}
+        about: dict[str, Any] = {
+            "Description": f"The variable `{name}` of the recipe.",
+            "Format": "number",
+        }
         if name in schema.volumes:
             about |= {"Description": f"The true volume of `{name}`.", "Units": "mL"}
+        if words := schema.levels.get(name):
+            about |= {"Format": "string", "Levels": dict(zip(words, words, strict=True))}
         columns[heading] = about
     return columns
 

@@ -1,7 +1,9 @@
 """Read the subjects of a stored dataset."""
 
 import json
-from dataclasses import dataclass
+import math
+from bisect import bisect_left
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +33,9 @@ class StoredDataset:
     def __init__(self, source: str | Path) -> None:
         self.files = open_files(source)
         self.manifest = self.files.manifest()
-        self.splits = self.manifest.splits
+        self.splits = {
+            n: self.manifest.people.get(n, size) for n, size in self.manifest.splits.items()
+        }
         self._readers: dict[str, ZarrReader] = {}
         self._tables: dict[str, list[dict[str, Any]]] = {}
         self._parquet: parquet_format.ParquetReader | None = None
@@ -75,7 +79,7 @@ class StoredDataset:
             raise StoreError(
                 f"{refusal}: its atlas differs from the one here, so they would be other brains."
             )
-        return recipe.do(manifest.do)
+        return recipe if "do" in content else recipe.do(manifest.do)
 
     def _bank(self, refusal: str) -> Bank | None:
         """A dataset names no folder, so one from elsewhere cannot have ours read."""
@@ -132,18 +136,25 @@ class StoredSplit:
     dataset: StoredDataset
     name: str
 
-    @property
+    @cached_property
     def schema(self) -> Schema:
-        return self.dataset.manifest.schema
+        manifest = self.dataset.manifest
+        return replace(manifest.schema, dag=manifest.split_dags.get(self.name, manifest.schema.dag))
 
     def sample(self, subject: int) -> LazySample:
-        return _StoredSample(self.dataset, self.name, subject)
+        return _StoredSample(self, subject)
+
+    def count(self, people: int, enough: float = math.inf) -> int:
+        samples = self.dataset.manifest.splits[self.name]
+        if not self.schema.visits or people >= self.dataset.splits[self.name]:
+            return samples if self.schema.visits else people
+        return bisect_left(range(samples), people, key=lambda row: self.sample(row)["person"])
 
 
 class _StoredSample(LazySample):
-    def __init__(self, dataset: StoredDataset, split: str, subject: int) -> None:
-        super().__init__(dataset.manifest.schema, subject)
-        self._dataset, self._split = dataset, split
+    def __init__(self, split: StoredSplit, subject: int) -> None:
+        super().__init__(split.schema, subject)
+        self._dataset, self._split = split.dataset, split.name
         self._numbers: dict[str, Any] = {}
 
     def numbers(self, key: str) -> dict[str, float]:

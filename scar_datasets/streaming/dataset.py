@@ -1,15 +1,16 @@
 """`load_dataset`: any source as a Hugging Face `IterableDataset`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import datasets
 
-from scar_datasets.cohort import Cohort, Do, Source, open_source
+from scar_datasets.cohort import Do, Source, open_source
 from scar_datasets.errors import ScarError
 from scar_datasets.inputs.checks import whole
 from scar_datasets.store.features import features
 from scar_datasets.streaming import datasets_adapter
+from scar_datasets.streaming.environments import open_cohort
 from scar_datasets.streaming.order import Order
 from scar_datasets.streaming.processes import MAX_RANKS
 from scar_datasets.streaming.stream import ScarDataset, Sharing
@@ -26,7 +27,7 @@ class DatasetInfo(datasets.DatasetInfo):
 
 def load_dataset(
     source: Source,
-    split: str | None = None,
+    split: str | Sequence[str] | None = None,
     *,
     size: int | None = None,
     seed: int | None = None,
@@ -45,7 +46,8 @@ def load_dataset(
 
     Args:
         source: Anything that `Cohort` accepts, with its `split`, `size`, `seed`, `resolution`,
-            `spread` and `do`.
+            `spread` and `do`. Several splits, as a list or as `"train+test"`, are streamed one
+            after another, with the column `environment`.
         keys: The keys of a sample to deliver. The others are not computed.
         threads: Render ahead in this many threads. The order and the values stay the same.
         shuffle: Deliver the subjects in an order that `seed` fixes. `set_epoch` changes it, and
@@ -65,8 +67,8 @@ def load_dataset(
     shares = whole("world_size", 1 if world_size is None else world_size, 1, MAX_RANKS)
     own = slice(whole("rank", rank or 0, 0, shares - 1), None, shares)
 
-    def stream(name: str) -> ScarDataset:
-        cohort = Cohort(
+    def stream(name: str | Sequence[str]) -> ScarDataset:
+        cohort = open_cohort(
             source, name, size=size, seed=seed, resolution=resolution, spread=spread, do=do
         )
         wanted, types = check_keys(keys, cohort.schema), features(cohort.schema)

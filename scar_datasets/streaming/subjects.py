@@ -8,6 +8,7 @@ from scar_datasets.cohort import Cohort
 from scar_datasets.errors import ScarError
 from scar_datasets.inputs.checks import one_of
 from scar_datasets.sample import Schema
+from scar_datasets.streaming.environments import Environments
 from scar_datasets.streaming.order import Order
 from scar_datasets.streaming.threads import map_ahead
 
@@ -28,7 +29,7 @@ def check_keys(keys: str | Iterable[str] | None, schema: Schema) -> tuple[str, .
 class Subjects:
     """Some subjects of a cohort. Slicing and shuffling them renders nothing."""
 
-    cohort: Cohort
+    cohort: Cohort | Environments
     order: Order
     keys: Sequence[str]
     threads: int = 1
