@@ -4,11 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 from scar_datasets import require_extra
 from scar_loaders.views import DEMENTIA_SLICES, Patches, Slices, Volumes
+from scar_loaders.visits import Visits
 
 if TYPE_CHECKING:
     from scar_loaders.loader import Loader, dataloader
 
-__all__ = ["DEMENTIA_SLICES", "Loader", "Patches", "Slices", "Volumes", "dataloader"]
+__all__ = ["DEMENTIA_SLICES", "Loader", "Patches", "Slices", "Visits", "Volumes", "dataloader"]
 
 
 def __getattr__(name: str) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from scar_datasets import Cohort, ScarError
+from scar_datasets import NO_LEVEL, Cohort, ScarError
 from scar_datasets.causal import edges_among
 from scar_datasets.inputs import index_of, one_of
 from scar_loaders.loader import dataloader, process_group
@@ -86,7 +86,7 @@ class ImageTable:
         schema = cohort.schema
         asked = [c.name for c in columns or ()] or variables
         asked = asked or [name for name in schema.variables if "." not in name]
-        names = [one_of("variable", name, schema.columns[1:]) for name in asked]
+        names = [one_of("variable", name, [*schema.variables, *schema.volumes]) for name in asked]
         alone: dict[str, Any] = {"train": False, "rank": 0, "world_size": 1, "collate_fn": list}
         # Whole volumes are costly to send between processes, so threads render those.
         alone |= {"num_workers": workers} if view else {"threads": max(workers, 1)}
@@ -100,13 +100,16 @@ class ImageTable:
             for (item,) in tqdm(loader, "Generating", unit="subject", disable=not progress):
                 sample = item["counterfactual"] if pairs else item
                 numbers = sample.get("volumes", {}) | sample["variables"]
+                numbers |= {name: np.nan for name in schema.levels if numbers[name] == NO_LEVEL}
                 rows.append([numbers[name] for name in names])
                 people.extend([sample["person"]] if "person" in sample else [])
                 yield sample["image"]
 
         store, raw = on_disk(images(), len(cohort)), np.array(rows)
         columns = tuple(columns or map(Column.of_numbers, names, raw.T))
-        values = np.array([[*map(Column.encode, columns, row)] for row in raw.tolist()], np.float32)
+        values = np.full(raw.shape, np.nan, np.float32)  # A missing value stays unlabelled.
+        for row, place in np.argwhere(~np.isnan(raw)):
+            values[row, place] = columns[place].encode(float(raw[row, place]))
         edges = tuple(edges_among(cohort.graph, names))
         return cls(
             store,

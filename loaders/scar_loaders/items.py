@@ -76,8 +76,8 @@ class Items(Dataset[Any]):
             others = [self.view.read(other, windows, self.keys) for windows in choices]
             if "variables" in self.keys:
                 # An intervention may add variables, but the items of a batch must agree.
-                shared = {name: other["variables"][name] for name in factual["variables"]}
-                others = [item | {"variables": shared} for item in others]
+                for item in others:
+                    item["variables"] = {n: item["variables"][n] for n in factual["variables"]}
             items = [
                 {"factual": a, "counterfactual": b} for a, b in zip(items, others, strict=True)
             ]

@@ -1,6 +1,6 @@
 """One call from any source to a PyTorch `DataLoader`."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, tee
 from typing import Any
@@ -17,6 +17,7 @@ from scar_loaders.seeding import SeededTransform
 from scar_loaders.sources import AnySource, Subjects, as_cohort, simulated
 from scar_loaders.torch_adapter import OwnBatchesLoader
 from scar_loaders.views import View, Volumes
+from scar_loaders.visits import People, Visits
 
 __all__ = ["Loader", "Subjects", "dataloader", "process_group"]
 
@@ -26,7 +27,7 @@ _SAMPLING_OPTIONS = ("sampler", "batch_sampler", "shuffle", "batch_size", "drop_
 
 def dataloader(
     source: AnySource,
-    split: str | None = None,
+    split: str | Sequence[str] | None = None,
     *,
     batch_size: int = 1,
     view: View | None = None,
@@ -53,7 +54,7 @@ def dataloader(
         source: Anything that `Cohort` accepts, with its `split`, `size`, `seed`, `resolution`,
             `spread` and `do`; or a `Cohort`, `BratsCases`, or a torch `Subset` of either.
         batch_size: Subjects in a batch. Each gives as many items as the view takes from it.
-        view: `Volumes()`, the default, or `Patches(...)` or `Slices(...)`.
+        view: `Volumes()`, the default, or `Patches(...)`, `Slices(...)` or `Visits(...)`.
         keys: The keys of a sample to deliver. The others are not computed.
         pairs: An intervention, or a function of a subject's variables and a NumPy generator that
             returns one. Each item is then `{"factual": ..., "counterfactual": ...}`.
@@ -79,6 +80,8 @@ def dataloader(
     )
     view = view or Volumes()
     view.check(cohort.schema)
+    if isinstance(view, Visits):
+        cohort = People(cohort, view.count or 1)
     if endless:
         if not isinstance(cohort, Cohort):
             raise ScarError("Only a whole simulated cohort can be endless.")

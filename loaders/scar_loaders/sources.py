@@ -1,11 +1,14 @@
 """Whatever a user passes as a source, as one kind of thing."""
 
 import operator
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from torch.utils.data import Subset
 
 from scar_datasets import Cohort, LazySample, Sample, ScarError, Schema, Source
+from scar_datasets.streaming import Environments, open_cohort
+from scar_loaders.visits import People
 
 
 class Subjects(Protocol):
@@ -45,10 +48,12 @@ class SomeSubjects:
         return self.whole.lazy(self._indices[index], *do)
 
 
-def as_cohort(source: AnySource, split: str | None = None, **options: Any) -> Subjects:
+def as_cohort(
+    source: AnySource, split: str | Sequence[str] | None = None, **options: Any
+) -> Subjects:
     """Open a source, or pass a `Cohort` or a `Subset` of one through."""
     if isinstance(source, Source):
-        return Cohort(source, split, **options)
+        return open_cohort(source, split, **options)
     if given := [name for name, value in {"split": split, **options}.items() if value is not None]:
         raise ScarError(f"The cohort already fixes {', '.join(given)}; give them to `Cohort`.")
     if isinstance(source, Subset):
@@ -61,8 +66,8 @@ def as_cohort(source: AnySource, split: str | None = None, **options: Any) -> Su
     return source
 
 
-def simulated(subjects: Subjects) -> Cohort | None:
+def simulated(subjects: Subjects) -> Cohort | Environments | None:
     """The `Cohort` that these subjects come from, or None for real scans."""
-    while isinstance(subjects, SomeSubjects):
+    while isinstance(subjects, SomeSubjects | People):
         subjects = subjects.whole
-    return subjects if isinstance(subjects, Cohort) else None
+    return subjects if isinstance(subjects, Cohort | Environments) else None
