@@ -95,7 +95,7 @@ def discover(
     cohort = scar.Cohort(source, **settings)
     table = inputs.read_volumes(volumes, cohort, **run) if volumes else cohort.table(**run)
     columns, regions = (
-        [name for name in table if name != "id"],
+        [name for name in table if name not in cohort.schema.index_columns],
         Regions.from_ids(cohort.schema.regions),
     )
     if adjacency:

@@ -26,7 +26,7 @@ from scar_models.discovery.metrics import (
     structural_intervention_distance,
     variance_sortability,
 )
-from scar_models.discovery.truth import Edge, Truth
+from scar_models.discovery.truth import Edge, Truth, rows_for_discovery
 from scar_models.memory import NO_MEMORY, Memory
 from scar_models.outputs import DISCOVERY
 from scar_models.reports import write_csv, write_report
@@ -90,12 +90,13 @@ def benchmark(
     columns = one_of("choice of columns", columns, ("auto", "all", "declared"))
     if table is None:
         table = cohort.table(workers=workers, progress=progress)
-    truth = Truth(cohort.dag, list(table.columns), cohort.schema.regions)
+    table = rows_for_discovery(table, cohort.schema)
+    truth = Truth(cohort.dag, list(table.columns), cohort.schema.volumes)
     unguided = isinstance(prior, str) and not truth.prior(prior)
     searches = not all(map(_is_graph, methods.values()))
     if columns == "declared" or (columns == "auto" and searches and unguided):
         declared = [name for name in truth.columns if name in cohort.schema.variables]
-        truth = Truth(cohort.dag, declared, cohort.schema.regions)
+        truth = Truth(cohort.dag, declared, cohort.schema.volumes)
     table = table[truth.columns]
     forbidden = truth.prior(prior) if isinstance(prior, str) else list(prior)
     protocol: dict[str, Any] = {

@@ -6,8 +6,9 @@ from itertools import permutations, product
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 
-from scar_datasets import ScarError
+from scar_datasets import ScarError, Schema
 from scar_datasets.causal import edges_among
 from scar_datasets.inputs import one_of
 from scar_datasets.simulate import full_node_link
@@ -18,13 +19,19 @@ PRIORS = ("auto", "paper", "no-region-edges", "none")
 
 
 class Truth:
-    """The true edges among `columns`. A path through nodes that are not columns is an edge."""
+    """The true edges among `columns`. A path through nodes that are not columns is an edge.
+
+    With visits, the columns are those of the last one.
+    """
 
     def __init__(self, dag: str, columns: Sequence[str], regions: Collection[str]) -> None:
         content = json.loads(dag)
         self.columns = [name for name in columns if name != "id"]
         self.regions = [name for name in regions if name in self.columns]
-        self._graph = nx.node_link_graph(content, edges="edges")
+        self._graph = nx.node_link_graph(content.get("unrolled", content), edges="edges")
+        if "unrolled" in content:
+            last = f"@{max(int(name.partition('@')[2] or 0) for name in self._graph)}"
+            self._graph = nx.relabel_nodes(self._graph, lambda name: name.removesuffix(last))
         self._graph.add_nodes_from(regions)
         if unknown := [name for name in self.columns if name not in self._graph]:
             raise ScarError(f"The column {unknown[0]!r} is no variable or region of this dataset.")
@@ -53,9 +60,10 @@ class Truth:
 
         They come from the full graph: spillover, carried up to the source's ancestors where the
         direct edge cannot be reported, and both directions between the children of a latent cause.
+        Both directions are also excused between variables that selection makes dependent.
         """
         forbidden, declared, full = set(forbidden), set(self.edges), self._full
-        real: list[Edge] = []
+        real = self._made_dependent_by_selection()
         for cause, kind in full.nodes(data="kind"):
             if kind == "latent":
                 real += permutations([name for name in self.columns if name in full.succ[cause]], 2)
@@ -65,3 +73,26 @@ class Truth:
                 real += product([source] if direct else nx.ancestors(full, source), [target])
         candidates = set(permutations(self.columns, 2)) - declared - {e[::-1] for e in declared}
         return [edge for edge in dict.fromkeys(real) if edge in candidates]
+
+    def _made_dependent_by_selection(self) -> list[Edge]:
+        """The columns that are causes together of being in the table, or of something that is.
+
+        A row is there if its person was selected, came to the visit, and has no value missing.
+        """
+        graph, kinds = self._graph, ("selection", "attendance", "missingness")
+        gates = [n for n, kind in graph.nodes(data="kind") if kind in kinds and "@" not in n]
+        upstream = {node for gate in gates for node in (gate, *nx.ancestors(graph, gate))}
+        causes: dict[str, list[str]] = {}
+        for cause, effect in edges_among(graph, [*self.columns, *gates]):
+            causes.setdefault(effect, []).append(cause)
+        return [pair for node in upstream for pair in permutations(causes.get(node, ()), 2)]
+
+
+def rows_for_discovery(table: pd.DataFrame, schema: Schema) -> pd.DataFrame:
+    """One row of numbers for each person: their last planned visit, if it has no missing value."""
+    if schema.visits and "visit" in table:
+        table = table[table["visit"] == schema.visits - 1].drop(columns=["person", "visit"])
+    if schema.missing:
+        table = table.dropna()
+    codes = {name: table[name].cat.codes for name in table.select_dtypes("category")}
+    return table.assign(**codes)

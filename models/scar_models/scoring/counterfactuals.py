@@ -117,8 +117,10 @@ def _drift(image: np.ndarray | None, factual: np.ndarray) -> float:
 
 def _values(sample: Sample, names: list[str], defaults: dict[str, float]) -> dict[str, float]:
     known = defaults | sample["volumes"] | sample["variables"]
-    if hidden := [name for name in names if name not in known]:
-        raise ScarError(f"{hidden[0]!r} is hidden, so a model cannot be asked to set it.")
+    if hidden := [name for name in names if math.isnan(known.get(name, math.nan))]:
+        raise ScarError(
+            f"{hidden[0]!r} is hidden or missing, so a model cannot be asked to set it."
+        )
     return {name: known[name] for name in names}
 
 

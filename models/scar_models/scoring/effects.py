@@ -41,7 +41,10 @@ def score_effects(
     if not individual and len(table) != 1:
         raise ScarError("The estimates need a column `id`, or else one row of average effects.")
     regions = Regions.from_ids(cohort.schema.regions)
-    match = name_matcher([*cohort.schema.variables, *regions], regions.find)
+    levels = cohort.schema.levels
+    numeric = [n for n in (*cohort.schema.variables, *cohort.schema.volumes) if n not in levels]
+    by_level = [f"{name}={word}" for name, words in levels.items() for word in words]
+    match = name_matcher([*dict.fromkeys(numeric), *by_level], regions.find)
     table = table.rename(columns=lambda name: match(str(name)))
     if not table.columns.is_unique:
         raise ScarError(f"The estimates name {table.columns[table.columns.duplicated()][0]} twice.")
