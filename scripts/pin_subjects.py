@@ -23,7 +23,7 @@ def fingerprint(name: str) -> list[dict]:
         weights = uniforms(("pin",), sample["labels"].size).reshape(sample["labels"].shape) - 0.5
         sums = {
             f"{key} {n}": float(np.sum(channel * weights))
-            for key in ("image", "labels", "tumor")
+            for key in ("image", "labels", "tumor", "lesions")
             for n, channel in enumerate(sample.get(key, ()))
         }
         rows.append(

@@ -13,16 +13,17 @@ from scar_datasets.simulate.recipe import built_in_recipes
 
 @pytest.mark.parametrize("name", built_in_recipes())
 def test_every_recipe_keeps_the_contract(name):
-    cohort = scar.Cohort(name, resolution=2)
-    sample, tumor = cohort[0], ["tumor"] * (name == "scar/tumor")
-    numbers = ["affine", "variables", "volumes", "baseline"]
-    assert list(sample) == ["id", "image", "labels", *tumor, *numbers, "dag"]
+    cohort = scar.Cohort(name, size=1, resolution=2)
+    sample, schema = cohort[0], cohort.schema
+    numbers, maps = ["affine", "variables", "volumes", "baseline"], cohort.recipe.outputs
+    assert list(sample) == ["id", *schema.identifiers, "image", "labels", *maps, *numbers, "dag"]
     assert (sample["image"].dtype, sample["labels"].dtype) == (np.float32, np.uint8)
-    assert sample["image"].shape == (4 if tumor else 1, 80, 112, 80)
+    sides = [side // 2 for side in cohort.recipe.field_of_view or (160, 224, 160)]
+    assert sample["image"].shape == (4 if "tumor" in maps else 1, *sides)
     assert sample["image"].min() == 0
     assert 0.5 < sample["image"].max() < 1.6
     assert set(np.unique(sample["labels"])) == {0, *SYNTHSEG.values()}
-    assert list(sample["volumes"]) == list(sample["baseline"]) == list(SYNTHSEG)
+    assert list(sample["volumes"]) == list(sample["baseline"]) == [*SYNTHSEG, *schema.structures]
     assert set(sample["variables"]) <= set(cohort.graph)
     left = ndimage.center_of_mass(sample["labels"][0] == SYNTHSEG["left_putamen"])
     assert (sample["affine"] @ [*left, 1])[0] < -15

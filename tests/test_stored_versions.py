@@ -31,7 +31,7 @@ def test_the_pinned_subjects_are_unchanged(name):
     pins = json.loads((FIXTURES / "pinned.json").read_text())
     assert pins["effect_versions"] == {effect.name: effect.version for effect in BUILT_IN}
     for found, pinned in zip(fingerprint(name), pins["recipes"][name], strict=True):
-        assert found["variables"] == pytest.approx(pinned["variables"], rel=1e-9)
+        assert found["variables"] == pytest.approx(pinned["variables"], rel=1e-9, nan_ok=True)
         assert found["volumes"] == pytest.approx(pinned["volumes"], abs=0.0015)
         for key, total in pinned["voxels"].items():
             tolerance = 0.02 if "image" in key else 60

@@ -31,12 +31,8 @@ def test_every_recipe_works_with_every_view_and_library(name):
     from scar_loaders import monai, torchio
 
     cohort = scar.Cohort(name, size=2, resolution=8)
-    channels = len(cohort.schema.channels)
-    for view, shape in (
-        (None, (20, 28, 20)),
-        (Patches(8), (8, 8, 8)),
-        (Slices("coronal"), (20, 20)),
-    ):
+    channels, x, y, z = cohort.schema.voxel_shapes["image"]
+    for view, shape in ((None, (x, y, z)), (Patches(8), (8, 8, 8)), (Slices("coronal"), (x, z))):
         batch = next(iter(dataloader(cohort, batch_size=2, view=view)))
         assert batch["image"].shape == (2, channels, *shape)
     assert np.array_equal(

@@ -50,16 +50,16 @@ def test_every_recipe_works_in_every_format(name, tmp_path):
     assert_same(scar.Cohort(tmp_path)[0], lazy, half=True)
     rewrite_manifest(tmp_path, formats=["tabular", "parquet"])
     assert_same(scar.Cohort(tmp_path)[0], lazy, half=True)
-    image = nib.load(tmp_path / "nifti/train/sub-00000/anat/sub-00000_T1w.nii.gz")
-    labels = nib.load(
-        tmp_path / "nifti/train/derivatives/labels/sub-00000/anat/sub-00000_dseg.nii.gz"
-    )
+    bids, has_visits = tmp_path / "nifti/train", bool(lazy.schema.visits)
+    stem = "sub-00000/ses-00/anat/sub-00000_ses-00" if has_visits else "sub-00000/anat/sub-00000"
+    image = nib.load(bids / f"{stem}_T1w.nii.gz")
+    labels = nib.load(bids / f"derivatives/labels/{stem}_dseg.nii.gz")
     np.testing.assert_allclose(image.get_fdata(), lazy["image"][0], atol=1e-3)
     assert np.array_equal(labels.dataobj, lazy["labels"][0])
     assert np.array_equal(image.affine, lazy["affine"])
+    table = bids / ("sub-00000/sub-00000_sessions.tsv" if has_visits else "participants.tsv")
     assert (
-        pd.read_csv(tmp_path / "nifti/train/participants.tsv", sep="\t").csf[0]
-        == lazy["volumes"]["csf"]
+        pd.read_csv(table, sep="\t", float_precision="round_trip").csf[0] == lazy["volumes"]["csf"]
     )
 
 
