@@ -6,10 +6,12 @@ import torchio as tio
 from torch.nn import functional
 
 from scar_datasets import LazySample, Sample
+from scar_datasets.effects import Movement, slicing_matrix
 from scar_datasets.render import Window
 from scar_loaders.views import Patches, overview_step
 
 MODALITY_DROPOUT = 0.12
+MISREGISTRATION_MM = 2
 
 
 def normalise(image: np.ndarray, reference: np.ndarray | None = None) -> np.ndarray:
@@ -51,7 +53,8 @@ class Augment:
 
     def __call__(self, patch: Sample) -> Sample:
         brain = torch.from_numpy(patch["brain"])
-        image = torch.stack([*map(_vary_acquisition, torch.from_numpy(patch["image"]), brain)])
+        channels = map(_vary_intensity, torch.from_numpy(patch["image"]), brain)
+        image = torch.stack([*map(_vary_geometry, channels)])
         image = self._intensity(image) * brain
         if torch.rand(()) < MODALITY_DROPOUT:
             image[int(torch.randint(len(image), ()))] = 0
@@ -63,9 +66,9 @@ class Augment:
         return {"image": subject.image.data, "tumor": subject.tumor.data.byte()}
 
 
-def _vary_acquisition(channel: torch.Tensor, brain: torch.Tensor) -> torch.Tensor:
-    """Give one contrast its own gain, shading, grain, rim, thick slices and misregistration."""
-    gain, offset, shading, grain, rim, thick, moved = torch.rand(7).tolist()
+def _vary_intensity(channel: torch.Tensor, brain: torch.Tensor) -> torch.Tensor:
+    """Give one contrast its own gain, shading, grain and rim."""
+    gain, offset, shading, grain, rim = torch.rand(5).tolist()
     image, shape = channel[None, None], channel.shape
 
     def enlarged(coarse: torch.Tensor) -> torch.Tensor:
@@ -83,11 +86,21 @@ def _vary_acquisition(channel: torch.Tensor, brain: torch.Tensor) -> torch.Tenso
         outside = functional.avg_pool3d((~brain)[None, None].float(), 4)
         strength = 2 * torch.randn(()) + 3 * torch.randn(outside.shape)
         image = image + enlarged(outside * strength).clamp(-3, 3)
-    if thick < 0.4:
-        coarse = list(shape)
-        axis = int(torch.multinomial(torch.tensor([0.2, 0.2, 0.6]), 1))
-        coarse[axis] = int(shape[axis] / (1.5 + 12 * thick))
-        image = enlarged(functional.interpolate(image, coarse, mode="area"))
-    if moved < 0.15:
-        image = image.roll(torch.randint(-1, 2, (3,)).tolist(), (2, 3, 4))
     return image[0, 0]
+
+
+def _vary_geometry(channel: torch.Tensor) -> torch.Tensor:
+    """Give one contrast the generator's thick slices, along any axis, and its misregistration.
+
+    They are applied to the patch, and not by the recipe, so that real cases get them too.
+    """
+    thick, offset, moved = torch.rand(3).tolist()
+    if thick < 0.4:
+        axis, thickness = int(torch.multinomial(torch.tensor([0.2, 0.2, 0.6]), 1)), 1.5 + 12 * thick
+        matrix = slicing_matrix(np.arange(channel.shape[axis]) + offset * thickness, 1, thickness)
+        matrix /= matrix.sum(axis=1, keepdims=True)  # Outer slices reach past the patch.
+        channel = (channel.movedim(axis, -1) @ torch.from_numpy(matrix.T)).movedim(-1, axis)
+    if moved < 0.15:
+        movement = Movement.draw(("patch", int(torch.randint(2**31, ()))), MISREGISTRATION_MM)
+        channel = torch.from_numpy(movement.resample(channel.numpy()))
+    return channel

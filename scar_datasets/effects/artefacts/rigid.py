@@ -38,6 +38,17 @@ class Movement(NamedTuple):
         offset = middle - (rotation * middle).sum(axis=1) + self.shift / grid.resolution
         return f32(np.column_stack([rotation, offset]))
 
+    def resample(self, volume: np.ndarray) -> np.ndarray:
+        """Move any float32 `[X, Y, Z]` array of 1 mm voxels, about its own middle.
+
+        >>> step = Movement(turn=np.zeros(3), shift=np.array([0, 0, 0.5]))
+        >>> step.resample(np.float32([[[2, -4, 6]]])).tolist()
+        [[[-1.0, 1.0, 3.0]]]
+        """
+        grid = Grid.covering(volume.shape, 1)
+        still, matrix = Movable(volume, grid), self.in_voxels(grid)
+        return np.stack([still.plane(matrix, x) for x in range(len(volume))])
+
 
 class Movable:
     """A copy of one `[X, Y, Z]` contrast, to be read after a movement. Beyond it lie zeros."""
