@@ -54,6 +54,11 @@ COMMANDS = {
         "report.md",
         COHORT,
     ),
+    "score saliency": (
+        "chain --size 1 --resolution 8 --cause A=60,90 --model {inputs}/unchanged.py:edit -o out",
+        "subjects.csv",
+        COHORT,
+    ),
     "causalx train": (
         "{inputs}/cases --steps 1 --patch 32 --workers 0 -o out",
         "state.safetensors",
@@ -107,7 +112,7 @@ def inputs(tmp_path_factory):
     pd.DataFrame(rows).to_csv(folder / "rows.csv", index=False)
     (folder / "graph.txt").write_text("side -> kind\n")
     (folder / "effects.csv").write_text("Y\n-4.5\n")
-    (folder / "unchanged.py").write_text("def edit(sample, do):\n    return sample['image']\n")
+    (folder / "unchanged.py").write_text("def edit(sample, do=None):\n    return sample['image']\n")
     (folder / "study.yaml").write_text(
         "source: rows.csv\npatient: who\nvariables: [kind, side]\nside: 16\ngraph: graph.txt\n"
         "target: kind\nattribute: side\nbiases: 0.6\n"

@@ -114,7 +114,7 @@ def discover(
 
 @click.group()
 def score() -> None:
-    """Score counterfactual images or estimated effects against the truth."""
+    """Score counterfactual images, estimated effects or saliency maps against the truth."""
 
 
 @score.command()
@@ -184,3 +184,56 @@ def effects(
     cohort = scar.Cohort(source, **settings)
     scores = score_effects(estimates, cohort, do, control, workers=workers, progress=True)
     click.echo(write_report(output, {"scores": scores}, {"do": do, "control": control}))
+
+
+def _causes(_context: Any, _option: Any, texts: tuple[str, ...]) -> dict[str, Any]:
+    causes: dict[str, Any] = {}
+    for text in texts:
+        name, _, values = (part.strip() for part in text.partition("="))
+        try:
+            low, high = map(float, values.split(",")) if values else (0, 1)
+        except ValueError:
+            raise click.BadParameter(f"{text!r} should be like disease, or age=60,80.") from None
+        causes[name] = (low, high) if values else None
+    return causes
+
+
+@score.command()
+@click.argument("source")
+@options.claimed_output("The folder for the scores.", outputs.IMAGE_SCORES)
+@click.option(
+    "--cause",
+    "causes",
+    multiple=True,
+    default=("disease", "group"),
+    show_default=True,
+    metavar="NAME[=LOW,HIGH]",
+    callback=_causes,
+    help="A variable that is 0 or 1, or any other with two values. May be repeated.",
+)
+@click.option(
+    "--maps", type=options.FOLDER, help="One .npy or NIfTI map for each subject, named by its id."
+)
+@click.option(
+    "--model", metavar="FILE.py:FUNCTION", help="A function of a sample that returns its map."
+)
+@options.cohort_options()
+def saliency(
+    source: str,
+    output: Path,
+    causes: dict[str, Any],
+    maps: Path | None,
+    model: str | None,
+    **settings: Any,
+) -> None:
+    """Compare attribution maps with the voxels that each cause truly changes."""
+    from scar_models.reports import write_csv, write_report
+    from scar_models.scoring.saliency import score_saliency, summarise
+
+    if (maps is None) == (model is None):
+        raise click.UsageError("Give either --maps or --model.")
+    cohort = scar.Cohort(source, **settings)
+    scores = score_saliency(maps or import_function(str(model)), cohort, causes, progress=True)
+    write_csv(scores, output / "subjects.csv")
+    about = {"dataset": cohort.schema.name, "split": cohort.split, "causes": causes}
+    click.echo(write_report(output, {"scores": summarise(scores)}, about))

@@ -1,5 +1,6 @@
 """A folder of a counterfactual model's outputs."""
 
+from collections.abc import Callable
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,8 @@ import numpy as np
 
 from scar_datasets import Sample, ScarError
 from scar_datasets.inputs import read_volume, subject_id
+
+Check = Callable[[Any, tuple[int, ...], object], np.ndarray]
 
 
 class Predictions:
@@ -23,9 +26,12 @@ class Predictions:
         self._files = [self._list(folder, size)]
         self._files += [self._list(part, size) if part.is_dir() else {} for part in optional]
 
-    def read(self, subject: int, factual: Sample) -> tuple[Any, ...]:
+    def read(self, subject: int, factual: Sample, check: Check | None = None) -> tuple[Any, ...]:
+        """Its image, and those of the optional folders. `check` is in place of `checked_image`."""
         paths = (files.get(subject) for files in self._files)
-        return tuple(_read_image(path, factual) if path else None for path in paths)
+        return tuple(
+            _read_image(path, factual, check or checked_image) if path else None for path in paths
+        )
 
     @staticmethod
     def _list(folder: Path, size: int) -> dict[int, Path]:
@@ -56,17 +62,17 @@ def checked_image(image: Any, shape: tuple[int, ...], what: object) -> np.ndarra
     return array.astype(np.float32).reshape(shape)
 
 
-def _read_image(path: Path, factual: Sample) -> np.ndarray:
+def _read_image(path: Path, factual: Sample, check: Check) -> np.ndarray:
     shape = factual["image"].shape
     if path.suffix.lower() == ".npy":
         try:
             array = np.load(path, mmap_mode="r")
         except (OSError, EOFError, ValueError) as error:
             raise ScarError(f"Cannot read {path}: {error}") from error
-        return checked_image(array, shape, path)
+        return check(array, shape, path)
     volume = read_volume(path, channels=True, allow_empty=True, allow_nan=False)
     voxels = np.moveaxis(volume.voxels, 3, 0) if volume.voxels.ndim == 4 else volume.voxels
-    image = checked_image(voxels, shape, path)
+    image = check(voxels, shape, path)
     if not np.allclose(volume.affine, factual["affine"], atol=0.01):
         raise ScarError(f"{path} is misaligned: its affine is not the dataset's.")
     return image
