@@ -65,7 +65,7 @@ class Lesions(Effect):
         first = round(total * subject["lesions.periventricular"])
         times = _stopping_times(subject, warp, is_host, seeds, noise, (first, total - first))
         grown = cache(partial(Growth, seeds, noise, brain.image.shape, times))
-        signal = self._signal(subject)
+        contrast = self._contrast(subject)
 
         def paint(voxels: Voxels) -> None:
             resolution = max(voxels.resolution, 1)
@@ -82,8 +82,8 @@ class Lesions(Effect):
             picked, cover = picked[covered], cover[covered] * white[near[covered]]
             for index, channel in enumerate(voxels.image):
                 own = channel[picked]
-                target = own * f32(1 - DARKENING) if signal is None else signal[index]
-                channel[picked] = own + (target - own) * cover
+                change = own * f32(-DARKENING) if contrast is None else contrast[index]
+                channel[picked] = np.maximum(own + change * cover, own / 2)
 
         return paint
 
@@ -95,12 +95,13 @@ class Lesions(Effect):
         white = sum(probes.baselines[name] for name in hosts(probes.brain.regions))
         return [probes.values["lesions.volume"] / white - 0.3]
 
-    def _signal(self, subject: Subject) -> np.ndarray | None:
-        """`[C]`: that of a pure lesion, if the contrasts are synthesised."""
+    def _contrast(self, subject: Subject) -> np.ndarray | None:
+        """`[C]`: a pure lesion's signal less white matter's, if the contrasts are synthesised."""
         if not self.setup.contrasts:
             return None
         sequences = Sequences.draw(subject, self.setup.contrasts)
-        return replace(sequences, matter=sequences.matter | {"lesion": LESION}).signals["lesion"]
+        signals = replace(sequences, matter=sequences.matter | {"lesion": LESION}).signals
+        return signals["lesion"] - signals["white"]
 
 
 def _stopping_times(

@@ -17,6 +17,7 @@ from scar_datasets.anatomy.variation import Variation
 from scar_datasets.causal.noise import Key, uniforms
 from scar_datasets.effects.shares import Parts, share_of, upright
 from scar_datasets.errors import UnreachableError
+from scar_datasets.render.distance import distance_transform
 from scar_datasets.render.jit import f32
 
 SPACING = 2
@@ -119,7 +120,7 @@ def _sites(brain: Brain, variation: Variation) -> list[tuple[np.ndarray, np.ndar
     if not ventricles.any():
         raise UnreachableError("lesions.volume needs a brain with lateral ventricles.")
     inside = white > 0.9
-    distance = ndimage.distance_transform_edt(~ventricles, SPACING)[inside]
+    distance = distance_transform(~ventricles, SPACING)[inside]
     thick = ndimage.gaussian_filter(white, 1.5)[inside]
     middle = upright(variation, points[ventricles]).mean(axis=0)
     x, y, z = (upright(variation, points[inside]) - middle).T
