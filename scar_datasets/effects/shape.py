@@ -23,6 +23,7 @@ from scar_datasets.anatomy.variation import NODE_SPACING, Variation
 from scar_datasets.effects.effect import Effect, Probes, Reach, Setting, Subject
 from scar_datasets.effects.shares import Parts, parts_named, regions_named, share_of, upright
 from scar_datasets.render.bend import Bend
+from scar_datasets.render.distance import distance_transform
 from scar_datasets.render.fields import Field
 from scar_datasets.render.inversion import invert
 from scar_datasets.render.jit import f32
@@ -118,7 +119,7 @@ def _window(brain: Brain, variation: Variation, parts: Parts) -> _Window:
     voxels = np.rint((along_nodes - corner) / SPACING).astype(int)
     outside = np.ones(voxels.max(axis=0) + 1 + border // SPACING, bool)
     outside[*voxels.T] = False
-    distance = ndimage.gaussian_filter(ndimage.distance_transform_edt(outside, SPACING), 1)
+    distance = ndimage.gaussian_filter(distance_transform(outside, SPACING), 1)
     near = np.clip((FADED_MM - distance) / (FADED_MM - PLATEAU_MM), 0, 1)
     some = np.linspace(0, len(points) - 1, LANDMARKS).astype(int)
     return _Window(
@@ -126,7 +127,7 @@ def _window(brain: Brain, variation: Variation, parts: Parts) -> _Window:
         corner=corner,
         middle=along_nodes[:, 1].mean(),
         # A cell of the anatomy spans three voxels of the velocity, which read four of the window.
-        live=np.pad(ndimage.maximum_filter(near > 0, 4, origin=-2)[::2, ::2, ::2], (0, 1)),
+        live=np.pad(ndimage.maximum_filter(near > 0, 4, origin=-2)[::2, ::2, ::2][1:, 1:, 1:], 1),
         landmarks=f32(points[some].T).copy(),
         places=f32(along_nodes[some].T / NODE_SPACING).copy(),
     )

@@ -1,12 +1,13 @@
 """A local flow of the head itself, which comes before its anatomy."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
 
 from scar_datasets.render.fields import Field
-from scar_datasets.render.jit import f32
+from scar_datasets.render.jit import CHUNK, clamp, f32, kernel, last_cell, trilinear_chunk, u32, u64
 from scar_datasets.render.selection import select
 
 STEP = 0.45
@@ -23,29 +24,38 @@ class Bend:
 
     velocity: Field
     live: np.ndarray
-    """bool: the unit cells, from the field's corner, in which it is not zero. See `select`."""
+    """bool: the unit cells, from the field's corner, in which it is not zero; no outermost one."""
     speed: float
     """Its greatest length."""
     time: float
 
     def apply(self, places: np.ndarray) -> None:
         """Move float32 `[3, n]` places in place. Those out of its reach keep their bits."""
-        picked = select(places, self.velocity.corner, self.live).astype(np.intp)
-        if len(picked):
-            moved = self._follow(places.take(picked, axis=1), self.time)
-            for axis in range(3):
-                places[axis][picked] = moved[axis]
+        self._follow(places, self.time)
 
     def undo(self, places: np.ndarray) -> None:
-        """Follow the flow backwards, and once more for the error that this leaves."""
-        picked = select(places, self.velocity.corner, self.live)
-        first = self._follow(places.take(picked, axis=1), -self.time)
-        places[:, picked] = 2 * first - self._follow(self._follow(first, self.time), -self.time)
+        """Follow the flow backwards, and correct the small error that this leaves."""
+        self._follow(places, -self.time)
+        self._follow(again := places.copy(), self.time)
+        self._follow(again, -self.time)
+        places += places - again
 
-    def crosses(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """Whether it may move any place on each of the lines along z through `(x, y)`."""
-        low, high = self.velocity.corner, self.velocity.corner + self.live.shape
-        return (low[0] <= x) & (x <= high[0]) & (low[1] <= y) & (y <= high[1])
+    def reach_along_z(self, axes: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """`[X, Y]` each: the start and the stop of the voxels that it may move in each row.
+
+        Args:
+            axes: The places of an upright grid's voxels along x, y and z.
+        """
+        xs, ys, zs = map(np.subtract, axes, self.velocity.corner)
+        used, depth = self.live.any(axis=2), self.live.shape[2]
+        low, high = self.live.argmax(axis=2), depth - self.live[..., ::-1].argmax(axis=2)
+        starts = np.where(used, np.searchsorted(zs, low), len(zs))
+        stops = np.where(used, np.searchsorted(zs, high), 0)
+        # The outermost cells are never live, so they stand for all that lies beyond.
+        i, j = (
+            at.clip(0, side - 1).astype(int) for at, side in zip((xs, ys), used.shape, strict=True)
+        )
+        return starts[i][:, j], stops[i][:, j]
 
     def widen(self, spans: np.ndarray) -> np.ndarray:
         """Add to an anatomy's spans the cells from which it may carry a place into them."""
@@ -63,14 +73,48 @@ class Bend:
         high = np.where(used, np.maximum(high, spans[..., 1]), high)
         return np.where(grows[..., None], np.stack([low, high], axis=-1), spans)
 
-    def _follow(self, places: np.ndarray, time: float) -> np.ndarray:
-        """Runge-Kutta steps. With those of second order, small regions change by percents."""
-        steps = max(int(np.ceil(abs(time) * self.speed / STEP)), 1)
-        at, half = self.velocity.at, f32(time / steps / 2)
+    def _follow(self, places: np.ndarray, time: float) -> None:
+        values, corner, spacing = self.velocity
+        if len(picked := select(places, corner, self.live)):
+            steps = max(int(np.ceil(abs(time) * self.speed / STEP)), 1)
+            _integrate(places, picked, values, corner, f32(1 / spacing), f32(time / steps), steps)
+
+
+@kernel
+def _integrate(
+    places: np.ndarray,
+    picked: np.ndarray,
+    values: np.ndarray,
+    corner: np.ndarray,
+    rate: float,
+    step: float,
+    steps: int,
+) -> None:
+    """Classical Runge-Kutta steps. With those of second order, volumes drift."""
+    start, end = np.empty((3, CHUNK), f32), np.empty((3, CHUNK), f32)
+    slope, cells = np.zeros((3, CHUNK), f32), np.empty(CHUNK, u32)
+    for first in range(0, len(picked), CHUNK):
+        chunk = picked[first : first + CHUNK]
+        count = u64(len(chunk))
+        for axis in range(3):
+            for n in range(count):
+                end[axis, n] = places[axis, chunk[n]]
         for _ in range(steps):
-            first = at(places)
-            second = at(places + half * first)
-            third = at(places + half * second)
-            fourth = at(places + 2 * half * third)
-            places = places + half / 3 * (first + 2 * (second + third) + fourth)
-        return places
+            for axis in range(3):
+                for n in range(count):
+                    start[axis, n] = end[axis, n]
+            for ahead, weight in ((0.0, 1 / 6), (0.5, 1 / 3), (0.5, 1 / 3), (1.0, 1 / 6)):
+                lead, share = f32(ahead * step), f32(weight * step)
+                for axis in range(3):
+                    low, top = corner[axis], last_cell(values.shape[axis])
+                    origin, at = start[axis], slope[axis]
+                    for n in range(count):
+                        at[n] = clamp((origin[n] + lead * at[n] - low) * rate, top)
+                trilinear_chunk(values, slope, len(chunk), cells)
+                for axis in range(3):
+                    total, velocity = end[axis], slope[axis]
+                    for n in range(count):
+                        total[n] += share * velocity[n]
+        for axis in range(3):
+            for n in range(count):
+                places[axis, chunk[n]] = end[axis, n]

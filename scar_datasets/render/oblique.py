@@ -29,6 +29,24 @@ def iterate_runs(spans: np.ndarray, to_voxels: np.ndarray, shape: tuple[int, ...
 
 
 @kernel
+def clip_runs(
+    runs: np.ndarray, starts: np.ndarray, stops: np.ndarray, depth: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Cut runs to `[X, Y]` ranges along z. Returns them in the grid, and in the slab's points."""
+    in_grid, in_slab, count, done = np.empty_like(runs), np.empty_like(runs), 0, 0
+    for row in range(len(runs)):
+        line, low = divmod(runs[row, 0], depth)
+        x, y = divmod(line, starts.shape[1])
+        start, stop = max(low, starts[x, y]), min(low + runs[row, 1], stops[x, y])
+        if start < stop:
+            in_grid[count, 0], in_slab[count, 0] = line * depth + start, done + start - low
+            in_grid[count, 1] = in_slab[count, 1] = stop - start
+            count += 1
+        done += runs[row, 1]
+    return in_grid[:count], in_slab[:count]
+
+
+@kernel
 def places_of(runs: np.ndarray, terms: Terms) -> np.ndarray:
     """float32 `[3, n]`: the places of the voxels in some runs."""
     xs, ys, zs = terms

@@ -26,10 +26,9 @@ class Slab(NamedTuple):
         """Write `[C, n]` values, one column for each point, into a `[C, X, Y, Z]` array."""
         _scatter(values, self.runs, volume)
 
-    def replace_points(self, rows: np.ndarray, points: np.ndarray) -> None:
-        """Overwrite the points of the runs at which the bool array `rows` is true."""
-        lengths = self.runs[:, 1]
-        _scatter(points, np.column_stack([lengths.cumsum() - lengths, lengths])[rows], self.points)
+    def replace_points(self, runs: np.ndarray, points: np.ndarray) -> None:
+        """Overwrite some runs of its points, each given by its start and its length."""
+        _scatter(points, runs, self.points)
 
 
 def iterate_slabs(

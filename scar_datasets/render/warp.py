@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Protocol
 
 import numpy as np
 
 from scar_datasets.anatomy.brain import Brain
+from scar_datasets.inputs.boxes import bounding_box
 from scar_datasets.render.anatomy import Anatomy
 from scar_datasets.render.bend import Bend
 from scar_datasets.render.grid import Grid
 from scar_datasets.render.inversion import invert
 from scar_datasets.render.jit import f32
-from scar_datasets.render.oblique import iterate_runs, places_of
+from scar_datasets.render.oblique import clip_runs, iterate_runs, places_of
 from scar_datasets.render.pose import Pose
 from scar_datasets.render.sampling import count_labels, nearest_labels
 from scar_datasets.render.slabs import Slab, iterate_slabs
@@ -91,6 +93,17 @@ class Warp:
         """`[256]`: the voxels of each label. With `within`, only labels inside it are complete."""
         return sum(map(count_labels, self._labels(grid, within)), np.zeros(256, np.int64))
 
+    def count_unbent(self, grid: Grid, labels: np.ndarray) -> np.ndarray:
+        """What `count` would give without `bends`, from an upright head's `[X, Y, Z]` labels."""
+        counts = count_labels(labels.ravel())
+        if self.bends:
+            starts, stops = self._reach_of_bends(grid)
+            if box := bounding_box((starts < stops)[..., None])[:2]:
+                box = (*box, slice(starts.min(), stops.max()))
+                counts -= count_labels(labels[box].ravel())
+                counts += replace(self, bends=()).count(grid[box])
+        return counts
+
     def is_clipped(self, grid: Grid) -> bool:
         """Whether the brain touches a face of a whole 1 mm grid."""
         spans = self._widened(spans_near_brain(self.brain, self.anatomy, self.margin))
@@ -154,16 +167,25 @@ class Warp:
             bend.apply(places)
         return self.anatomy.field.at(places)
 
-    def _upright_slabs(self, grid: Grid, spans: np.ndarray) -> Iterator[Slab]:
-        """Whole rows are interpolated at once. Those that a bend crosses are then done again."""
+    def _reach_of_bends(self, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
+        """See `Bend.reach_along_z`."""
         axes = self._axes_in_nodes(grid)
+        starts, stops = zip(*(bend.reach_along_z(axes) for bend in self.bends), strict=True)
+        return reduce(np.minimum, starts), reduce(np.maximum, stops)
+
+    def _upright_slabs(self, grid: Grid, spans: np.ndarray) -> Iterator[Slab]:
+        """Whole rows are interpolated at once. The parts that bends reach are then done again."""
+        axes = self._axes_in_nodes(grid)
+        slabs = iterate_slabs(self.anatomy.nodes, spans, axes)
+        if not self.bends:
+            yield from slabs
+            return
         terms = tuple(map(np.outer, np.eye(3, dtype=np.float32), axes))
-        bent = np.zeros(grid.shape[:2], bool)
-        for bend in self.bends:
-            bent |= bend.crosses(axes[0][:, None], axes[1])
-        for slab in iterate_slabs(self.anatomy.nodes, spans, axes):
-            if self.bends and (rows := bent.take(slab.runs[:, 0] // grid.shape[2])).any():
-                slab.replace_points(rows, self._bend_and_deform(places_of(slab.runs[rows], terms)))
+        reach = self._reach_of_bends(grid)
+        for slab in slabs:
+            in_grid, in_slab = clip_runs(slab.runs, *reach, grid.shape[2])
+            if len(in_grid):
+                slab.replace_points(in_slab, self._bend_and_deform(places_of(in_grid, terms)))
             yield slab
 
     def _posed_slabs(self, grid: Grid, spans: np.ndarray) -> Iterator[Slab]:

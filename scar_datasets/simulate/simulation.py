@@ -11,7 +11,6 @@ from scar_datasets.anatomy.variation import Variation
 from scar_datasets.render.anatomy import Anatomy
 from scar_datasets.render.float16 import widen
 from scar_datasets.render.grid import Grid, Window
-from scar_datasets.render.sampling import count_labels
 from scar_datasets.render.scene import Scene
 from scar_datasets.render.warp import Warp
 from scar_datasets.sample import NO_LEVEL, LazySample, Schema
@@ -139,8 +138,9 @@ class RenderedSample(LazySample):
     def voxels(self, window: Window) -> dict[str, np.ndarray]:
         grid = self.schema.grid[window]
         voxels = self.scene.render(grid)
-        if grid == self.shape.counting_grid and self.shape.final == self.shape.resized:
-            self._counts = count_labels(voxels["labels"].ravel())  # It saves a pass of its own.
+        final = self.shape.final
+        if grid == self.shape.counting_grid and replace(final, bends=()) == self.shape.resized:
+            self._counts = final.count_unbent(grid, voxels["labels"][0])  # It saves a whole pass.
         if self._is_rounded:
             voxels["image"] = widen(voxels["image"].astype(np.float16))
         return self._with_ids(voxels)

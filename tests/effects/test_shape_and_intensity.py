@@ -103,3 +103,10 @@ def test_a_real_brain_bends_in_the_same_pattern():
     moved, y = moved_by(real, 0, "shape", "right_putamen")
     moved[0] -= np.cos(2 * np.pi * y / 32)
     assert np.linalg.norm(moved, axis=0).mean() < 0.25
+
+
+def test_a_rendered_shape_reports_the_volumes_of_the_unbent_head():
+    cohort = cohort_of({"left_caudate": "1.2 * baseline"}, size=1)
+    bent = cohort.counterfactual(0, {"shape.left_putamen": 3, "shape3.right_amygdala": -2})
+    for key in ("volumes", "baseline"):
+        assert bent[key] == pytest.approx(cohort.lazy(0)[key], rel=1e-12)
