@@ -5,6 +5,7 @@ by a comb is the same as adding `n - 1` copies of the image, shifted by multiple
 the field of view, so no Fourier transform is needed.
 """
 
+from functools import reduce
 from typing import ClassVar
 
 import numpy as np
@@ -36,11 +37,12 @@ def add_ghosts(channel: np.ndarray, period: int, phase: int, loss: float) -> Non
     lose the share `loss` of their signal. Ghosts are shifted by whole voxels.
     """
     turns = np.arange(period) / period
-    weights = np.complex64((turns == 0) - loss / period * np.exp(2j * np.pi * phase * turns))
+    weights = (turns == 0) - loss / period * np.exp(2j * np.pi * phase * turns)
     shifts = np.rint(turns * channel.shape[1]).astype(int)
+    ghosts = list(zip(weights.astype(np.complex64), shifts, strict=True))
 
     def acquired(x: int, zs: slice) -> np.ndarray:
-        copies = (np.roll(channel[x, :, zs], shift, axis=0) for shift in shifts)
-        return np.abs(sum(map(np.multiply, weights, copies)))  # type: ignore[arg-type]
+        copies = (w * np.roll(channel[x, :, zs], shift, axis=0) for w, shift in ghosts)
+        return np.abs(reduce(np.add, copies))
 
     replace_foreground(channel, acquired)
