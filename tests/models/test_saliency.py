@@ -86,3 +86,11 @@ def test_files_and_signed_tensors_score_alike(cohort, cli, tmp_path):
 def test_bad_maps_and_causes_are_refused(cohort, explain, causes, message):
     with pytest.raises(scar.ScarError, match=message):
         score_saliency(explain, cohort, causes)
+
+
+def test_the_shortcut_is_there_in_training_alone():
+    tables = (
+        scar.Cohort("shortcut", s).table(columns=["group", "disease"]) for s in ("train", "test")
+    )
+    links = [table["group"].corr(table["disease"]) for table in tables]
+    assert links == pytest.approx([0.8, 0], abs=0.08)
