@@ -55,12 +55,13 @@ def screen(simulation: Simulation, size: int) -> None:
         draws[name] = max(draws.get(name, 0), count)
         return population.noise_rows(people, name, count)
 
-    is_sure = np.full(len(people), are_selected)
+    is_sure: np.ndarray = np.full(len(people), are_selected)
     if size <= PROBES:
         return _try_hardest(simulation, people, own, is_sure, size)
     visits = max(population.recipe.design.visits, 1)
     population.solve_columns(people, [None] * visits, _Estimates(population, people).baseline, own)
-    kinds = [own, _stretched(own, size), _at_extremes(own, draws, size)] if draws else [own]
+    kinds: list[ColumnStreams] = [own]
+    kinds += [_stretched(own, size), _at_extremes(own, draws, size)] if draws else []
     is_sure = np.hstack([is_sure, np.full(PROBES * (len(kinds) - 1), not population.selects)])
     mixed = cache(lambda name, count: np.vstack([noise(name, count) for noise in kinds]))
     return _try_hardest(simulation, [*people] * len(kinds), mixed, is_sure, size)

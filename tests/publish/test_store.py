@@ -50,7 +50,7 @@ def test_every_recipe_works_in_every_format(name, tmp_path):
     assert_same(scar.Cohort(tmp_path)[0], lazy, half=True)
     rewrite_manifest(tmp_path, formats=["tabular", "parquet"])
     assert_same(scar.Cohort(tmp_path)[0], lazy, half=True)
-    bids, has_visits = tmp_path / "nifti/train", bool(lazy.schema.visits)
+    bids, has_visits = tmp_path / "nifti/train", "visit" in lazy
     stem = "sub-00000/ses-00/anat/sub-00000_ses-00" if has_visits else "sub-00000/anat/sub-00000"
     image = nib.load(bids / f"{stem}_T1w.nii.gz")
     labels = nib.load(bids / f"derivatives/labels/{stem}_dseg.nii.gz")
