@@ -111,6 +111,13 @@ class Bank:
         kinds = {scan.parcellation for scan in self.scans}
         return kinds.pop() if len(kinds) == 1 else ""
 
+    @property
+    def levels(self) -> dict[str, tuple[str, ...]]:
+        """The words of each column that has any."""
+        return {
+            name: tuple(column.levels) for name, column in self.columns.items() if column.levels
+        }
+
     @cached_property
     def typical(self) -> int:
         """The scan whose volumes are nearest to the median ones."""

@@ -124,6 +124,8 @@ def _column(table: Table, c: int, rows: Sequence[Sequence[int]]) -> Column:
             numbers = [float(levels.index(cell)) if cell in levels else math.nan for cell in cells]
     except ScarError as error:
         return Column([math.nan] * len(rows), problem=str(error))
+    spellings = {cell.lower(): cell for cell in sorted(part.texts(c), reverse=True)}
+    levels = ["F", "M"] if levels == ["f", "m"] else [spellings[level] for level in levels]
     by_row = dict(zip(used, numbers, strict=True))
     known = ({by_row[row] for row in own if not math.isnan(by_row[row])} for own in rows)
     return Column([values.pop() if len(values) == 1 else math.nan for values in known], levels)

@@ -15,11 +15,16 @@ Levels = tuple[str, ...]
 MAX_LEVELS = 100
 
 
-def find_levels(sources: Mapping[str, object], meant: Callable[[str], str]) -> dict[str, Levels]:
+def find_levels(
+    sources: Mapping[str, object],
+    meant: Callable[[str], str],
+    given: Mapping[str, Levels] | None = None,
+) -> dict[str, Levels]:
     """The levels of each equation that gives words, in the order in which they are first written.
 
     Args:
         meant: Turns a name as typed into a key of `sources`.
+        given: The levels of variables that are observed, and so have no equation.
 
     >>> find_levels({"a": "categorical(CN=0.5, AD=0.5)", "b": "'MCI' if x else a", "x": 1}, str)
     {'a': ('CN', 'AD'), 'b': ('MCI', 'CN', 'AD')}
@@ -32,6 +37,7 @@ def find_levels(sources: Mapping[str, object], meant: Callable[[str], str]) -> d
 
     def words(name: str, seen: set[str]) -> Iterator[str]:
         seen.add(name)
+        yield from (given or {}).get(name, ())
         for node, named in results.get(name, ()):
             if (word := _word(node)) is not None:
                 yield word
@@ -40,7 +46,7 @@ def find_levels(sources: Mapping[str, object], meant: Callable[[str], str]) -> d
             elif (typed := _read_name(node)) and meant(typed) not in seen:
                 yield from words(meant(typed), seen)
 
-    found = {name: tuple(dict.fromkeys(words(name, set()))) for name in results}
+    found = {name: tuple(dict.fromkeys(words(name, set()))) for name in (*results, *(given or ()))}
     return {name: levels for name, levels in found.items() if levels}
 
 

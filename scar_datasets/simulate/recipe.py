@@ -142,7 +142,8 @@ class Recipe:
             self.names, variables, visits, select, missing, split_do
         )
         self.names.design_kinds, self.names.has_visits = self.design.kinds, bool(self.design.visits)
-        self.names.levels = find_levels(equations, self.names.canonical)
+        observed = self.bank.levels if self.bank else {}
+        self.names.levels = find_levels(equations, self.names.canonical, observed)
         self._set_equations({}, equations)
         check_lookalikes(self.model, self.names)
         if self.bank:

@@ -111,6 +111,24 @@ def test_brain_age_is_a_plain_name_and_a_callable_can_read_a_column(folder):
     assert sample["variables"]["B"] == 1 + (sample["brain"] == "sub-bob")
 
 
+def test_words_in_a_table_are_a_named_category_and_a_person_keeps_their_brain(folder):
+    recipe = scar.Recipe(
+        anatomy={"brains": folder},
+        splits={"train": 3},
+        variables={"sex": "brain.sex", "A": "choose(brain.sex, f=1, m=2) + (sex == 'M')"},
+        visits={"count": 2, "variables": {"age": "brain.age + visit"}},
+    )
+    cohort = scar.Cohort(recipe)
+    table, people = (
+        cohort.table(columns=["sex", "A", "age"]),
+        [cohort.lazy(n)["brain"] for n in range(6)],
+    )
+    assert people[::2] == people[1::2]
+    assert table["age"].tolist() == [AGES[name] + n % 2 for n, name in enumerate(people)]
+    expected = [("M", 3) if name == "sub-bob" else ("F", 1) for name in people]
+    assert [*zip(table["sex"], table["A"], strict=True)] == expected
+
+
 def test_a_worker_without_the_cache_prepares_the_brain_itself(recipe, monkeypatch, tmp_path):
     payload = pickle.dumps(recipe.bank)
     assert len(payload) < 10_000

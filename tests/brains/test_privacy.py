@@ -33,6 +33,20 @@ def test_a_stored_dataset_holds_no_scan_path_or_name(private, folder):
     assert description["License"] == "See LICENSE"
 
 
+def test_no_earlier_form_of_a_recipe_brings_the_names_back(folder, tmp_path):
+    recipe = scar.Recipe(
+        anatomy={"brains": folder},
+        splits={"a": 1, "b": {"size": 1, "do": {"A": 2}}},
+        variables={"A": "brain.age", "B": "brain.sex == 1"},
+    )
+    scar.generate(recipe.do({"B": "B + 1"}), tmp_path, formats="tabular", resolution=8, workers=1)
+    for split in "ab":
+        cohort = scar.Cohort(tmp_path, split)
+        assert cohort.lazy(0)["brain"] == cohort.lazy(0, {"B": 5})["brain"]
+        assert cohort.lazy(0)["brain"].startswith("person-")
+    assert "secret" not in (tmp_path / "recipe.yaml").read_text()
+
+
 def test_it_renders_counterfactuals_only_where_the_same_scans_are(
     private, recipe, linked, monkeypatch, tmp_path, cli
 ):
