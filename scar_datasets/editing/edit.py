@@ -85,7 +85,8 @@ def edit(
     recipe.bank = _OneScan(file.name, scans, brain=(prepared.brain, variation))
     shape = _shape(recipe, seed, prepared.brain)
     subject, motion = shape.subject, Motion.of(shape.final, variation, prepared, scan)
-    pieces, names = recipe.names.structures.divide(recipe.structures)
+    readings = recipe.volume.readings if recipe.volume else []
+    pieces, names = recipe.names.structures.divide(recipe.controlled, readings)
     units, owners = split_cortex(prepared.brain, pieces)
     members = {name: [units.regions[unit] for unit in own] for name, own in names.items()}
     if pieces:
