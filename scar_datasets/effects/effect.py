@@ -128,7 +128,7 @@ class Effect:
     """Whether the image has all four contrasts, unless the recipe names its own."""
     is_counted: bool = True
     """Whether baselines are counted after its `deform`. If not, that must keep every volume."""
-    room: ClassVar[tuple[int, int, int]] = (0, 0, 0)
+    room: tuple[int, int, int] = (0, 0, 0)
     """The mm that it adds to each side of the default field of view."""
 
     def __init__(self, setup: Setup) -> None:

@@ -5,12 +5,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from scar_datasets.effects.effect import Effect, Probes, Setting, Subject
+from scar_datasets.effects.effect import Effect, Probes, Setting, Setup, Subject
 from scar_datasets.render.pose import Pose
 from scar_datasets.render.warp import Warp
 
 TURNS = ("head.pitch", "head.roll", "head.yaw")
 SHIFTS = ("head.x", "head.y", "head.z")
+ROOM_MM = 32
 HALF_BRAIN_MM = 75
 """Roughly how far the brain reaches from its middle."""
 
@@ -24,7 +25,11 @@ class HeadPose(Effect):
         **dict.fromkeys(SHIFTS, Setting(0, -30, 30)),
     }
     is_counted = False
-    room = (32, 0, 32)
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        # Turns bring the brain's long axis towards the other faces, and away from its own.
+        self.room = (ROOM_MM, ROOM_MM * ("head.y" in self.variables), ROOM_MM)
 
     def deform(self, subject: Subject, warp: Warp) -> Warp:
         degrees, shift = (tuple(subject[name] for name in names) for names in (TURNS, SHIFTS))

@@ -148,7 +148,6 @@ class Recipe:
         check_lookalikes(self.model, self.names)
         if self.bank:
             self.bank.split_people(self.splits)
-        self._settle_field_of_view(may_grow=True)
         self.hidden = self._hidden(hidden)
         self.interventions: dict[str, str] = {}
         """The equations that `do` has put in."""
@@ -160,8 +159,9 @@ class Recipe:
         self._factual: Recipe | None = None
         self._visits: tuple[Recipe, ...] = ()
         """Each visit's recipe, where an intervention starts after the first."""
-        for split in split_do:
-            self.for_split(split)
+        rooms = [e.room for own in (self, *map(self.for_split, split_do)) for e in own.effects]
+        if any(map(any, rooms)) and not self.field_of_view:
+            self.field_of_view = self._usual_field_of_view(map(max, *rooms))
         if steps := [do] if isinstance(do, Mapping) else do:
             written = copy.copy(self)
             vars(self).update(vars(reduce(Recipe.do, steps, written)))
@@ -240,8 +240,9 @@ class Recipe:
         anatomy["neighbours"] = self.neighbours
         if self.wants_parcels:
             anatomy["parcels"] = True
-        if self.field_of_view:
-            anatomy["field_of_view"] = list(self.field_of_view)
+        # An effect that `do` brought got no room, and must get none when this is read.
+        if self.field_of_view or any(any(effect.room) for effect in self.effects):
+            anatomy["field_of_view"] = list(self.field_of_view or self._usual_field_of_view())
         # Most interventions just replace equations. The others must be replayed in order.
         is_simple = self.design.is_plain and not self.names.levels
         is_simple &= not any(isinstance(v.equation, Amended) for v in self.declared.values())
@@ -495,12 +496,8 @@ class Recipe:
                 f" hold it, add the line `{name}: baseline`."
             ) from None
 
-    def _settle_field_of_view(self, *, may_grow: bool) -> None:
-        """Name one if an effect wants room. Under `do`, samples keep their shape even so."""
-        room = [*map(sum, zip(*(effect.room for effect in self.effects), strict=True))]
-        if any(room) and not self.field_of_view:
-            sides = self.typical_brain[1].field_of_view
-            self.field_of_view = tuple((sides + room if may_grow else sides).tolist())
+    def _usual_field_of_view(self, room: Iterable[int] = (0, 0, 0)) -> tuple[int, ...]:
+        return tuple((self.typical_brain[1].field_of_view + list(room)).tolist())
 
     def _region(self, typed: str | int) -> str:
         regions = self.names.regions

@@ -78,10 +78,11 @@ def shape_subject(
     if (final.pose or final.bends or not surely_fits) and final.is_clipped(subject.grid):
         moving = (e for e in recipe.effects if type(e).deform is not Effect.deform)
         given = [f"{name} = {variables[name]:.3g}" for e in moving for name in e.variables]
+        larger = [min(side + 32, 320) for side in subject.grid.sides]
         raise UnreachableError(
             f"With {', '.join(given[:8]) or 'this field_of_view'}, the brain does not fit in the"
             " image. Give the recipe a larger one, as in"
-            " `anatomy: {field_of_view: [192, 256, 192]}`."
+            f" `anatomy: {{field_of_view: {larger}}}`."
         )
     return Shape(subject, baseline, resized, final)
 

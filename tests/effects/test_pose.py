@@ -46,6 +46,11 @@ def test_the_displacement_is_the_rigid_one():
 
 def test_a_recipe_with_a_pose_has_room_but_do_keeps_the_shape(upright):
     assert upright.schema.field_of_view == [192, 224, 192]
+    assert scar.Recipe(variables={"head.y": 0}).field_of_view == (192, 256, 192)
+    shifted = scar.Recipe(
+        variables={"A": 1}, splits={"a": 1, "b": {"size": 1, "do": {"head.x": 3}}}
+    )
+    assert {shifted.for_split(split).field_of_view for split in "ab"} == {(192, 224, 192)}
     posed = scar.Recipe(variables={"A": 1}).do({"head.yaw": 3})
     assert scar.Recipe.from_yaml(posed.to_yaml()).field_of_view == (160, 224, 160)
     with pytest.raises(scar.UnreachableError, match=r"head.z = 25.*field_of_view"):
