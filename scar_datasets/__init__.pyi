@@ -14,6 +14,7 @@ from .errors import (
     require_extra as require_extra,
     suggest as suggest,
 )
+from .fitting.recipe import fit as fit
 from .publish.generate import generate as generate
 from .publish.hub import pull as pull, push as push
 from .render.fields import Field as Field

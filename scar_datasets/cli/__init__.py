@@ -14,6 +14,7 @@ _COMMANDS = {
     "list": ("scar_datasets.cli.look:list_recipes", "List the built-in recipes."),
     "preview": ("scar_datasets.cli.look:preview", "Draw a graph, subjects and a counterfactual."),
     "table": ("scar_datasets.cli.look:table", "Write variables and volumes as CSV."),
+    "fit": ("scar_datasets.cli.fit:fit", "Write a recipe that mirrors a table of real people."),
     "generate": ("scar_datasets.cli.store:generate", "Write a dataset that is ready for the Hub."),
     "verify": ("scar_datasets.cli.store:verify", "Check every file of a stored dataset."),
     "push": ("scar_datasets.cli.store:push", "Upload a stored dataset to the Hub."),

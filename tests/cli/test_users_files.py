@@ -31,6 +31,11 @@ TRAIN = f"{ROWS} --variables kind,side --side 16 --batch-size 4 --conditioning d
 COMMANDS = {
     "preview": ("chain --resolution 8 --do A=90 -o out/p.png", "p.png", COHORT),
     "table": ("chain --size 2 --workers 1 -o out/t.csv", "t.csv", COHORT),
+    "fit": (
+        "{inputs}/people.csv --graph {inputs}/graph.txt --size 10 --workers 1 -o out/r.yaml",
+        "r-check.png",
+        COHORT,
+    ),
     "atlas build": (
         "--template {inputs}/template.nii --labels {inputs}/labels.nii --scans {inputs}/scans"
         " --workers 1 -o out/a.npz",
@@ -110,6 +115,7 @@ def inputs(tmp_path_factory):
             folder / row["image"]
         )
     pd.DataFrame(rows).to_csv(folder / "rows.csv", index=False)
+    pd.DataFrame(rows).assign(brainstem=21).to_csv(folder / "people.csv", index=False)
     (folder / "graph.txt").write_text("side -> kind\n")
     (folder / "effects.csv").write_text("Y\n-4.5\n")
     (folder / "unchanged.py").write_text("def edit(sample, do=None):\n    return sample['image']\n")
