@@ -118,9 +118,11 @@ def _referents(value: Any) -> Iterable[Any]:
         return [member for name, member in members if name == "__call__" or name[:2] != "__"]
     if isinstance(value, SimpleNamespace):
         return vars(value).values()
-    if _package(type(value).__module__) in sys.stdlib_module_names:
+    package = _package(type(value).__module__)
+    if package in sys.stdlib_module_names or package == "numba":  # A kernel leads to its compiler.
         return ()
-    return [*getattr(value, "__dict__", {}).values(), type(value)]
+    attributes = getattr(value, "__dict__", None)  # A proxy may answer with anything.
+    return [*(attributes.values() if isinstance(attributes, dict) else ()), type(value)]
 
 
 def _package(module: object) -> str:

@@ -1,6 +1,7 @@
 import random
 from functools import partial
 
+import numba
 import numpy as np
 import pytest
 import torch
@@ -93,3 +94,20 @@ def test_under_other_loaders_draws_differ_and_follow_torchs_seed(cohort, make, w
     values = run()
     assert_all_differ(values)
     assert torch.equal(run(), values)
+
+
+def test_a_transform_may_call_a_compiled_kernel_and_hold_a_proxy():
+    class Proxy:
+        __slots__ = ()
+
+        def __getattr__(self, name):
+            return 1
+
+    double, proxy = numba.njit(lambda x: 2 * x), Proxy()
+
+    def transform(sample):
+        return {"image": sample["image"] * double(proxy.factor)}
+
+    cohort = scar.Cohort("chain", size=1, resolution=16)
+    (batch,) = dataloader(cohort, transform=transform)
+    assert np.array_equal(batch["image"][0], 2 * cohort[0]["image"])
