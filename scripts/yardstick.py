@@ -56,14 +56,24 @@ def run_scar(command: str, folder: Path) -> tuple[float, float]:
 class Table:
     """Prints a Markdown row for each measurement."""
 
-    def __init__(self) -> None:
-        self.g = measure_g()
+    def __init__(self, beside: dict[str, float] | None = None) -> None:
+        """`beside` has another version's G for some rows."""
+        self.g, self._beside = measure_g(), beside
         print(f"G = {1000 * self.g:.0f} ms\n")
-        print("| Work for each subject | ms | G | Budget |\n|---|---|---|---|")
+        headings = ["Work for each subject", "ms", "G", "Budget", *["G before"] * bool(beside)]
+        print(f"| {' | '.join(headings)} |\n{'|---' * len(headings)}|")
 
     def add(self, name: str, seconds: float, budget: float | None = None) -> None:
         verdict = f"{budget:g}{' (missed)' * (seconds / self.g > budget)}" if budget else ""
-        print(f"| {name} | {1000 * seconds:.0f} | {seconds / self.g:.2f} | {verdict} |", flush=True)
+        cells = [
+            name,
+            f"{1000 * seconds:.{0 if seconds > 0.003 else 2}f}",
+            f"{seconds / self.g:.2f}",
+            verdict,
+        ]
+        if self._beside:
+            cells.append(f"{self._beside[name]:.2f}" if name in self._beside else "")
+        print(f"| {' | '.join(cells)} |", flush=True)
 
     def epochs(self, name: str, loader: DataLoader) -> None:
         """A first epoch is left out, since it pays for memory that later ones reuse."""
