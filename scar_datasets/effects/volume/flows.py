@@ -22,7 +22,7 @@ from scar_datasets.outputs.cache import cached_arrays
 from scar_datasets.render.distance import distance_transform
 from scar_datasets.render.jit import f32, kernel
 
-FLOWS_VERSION = 1
+FLOWS_VERSION = 2
 """Part of the key of the cache on disk. Raise it with any change to the flows."""
 PADDING = 6
 """Cells around the brain's image."""
@@ -39,6 +39,9 @@ SULCUS_MM = 4
 MIN_HELD_MM3 = 100
 """A smaller region is carried along by the tissue around it."""
 MIN_TOUCHED_MM3 = 0.2
+MIN_OWN_GAIN = 0.1
+"""A region at a basin's very edge may get a flow that swells others far more than itself, or even
+shrinks it. Steering by that would run away, and such a region hardly moves without it."""
 BORDER_CONDUCTANCE = 0.005
 """Of other cortex to a parcel's flow. The parcel then changes in thickness, not in extent."""
 WALL_CONDUCTANCE = 0.03
@@ -177,10 +180,13 @@ class _Designer:
             field = self._field(name, box, window[box], source[box])
             change = divergence(field)
             gain = [np.multiply(count[box], change).sum() / 8 for count in self.counts]
+            gained = np.bincount(self.labels, gain, 256)
+            if name not in windows and gained[label] < MIN_OWN_GAIN * gained.max():
+                continue
             labels.append(label)
             corners.append([part.start for part in box])
             fields.append(field)
-            gains.append(np.bincount(self.labels, gain, 256))
+            gains.append(gained)
         live, box = ndimage.maximum_filter(reach > 0, 3), _bounds(reach > 0, 2)
         targets = np.isin(np.arange(256), [self.regions[name] for name in windows])
         distance = distance_transform(self._share(targets)[box] == 0, SPACING)
