@@ -24,6 +24,8 @@ import scar_datasets as scar
 
 assert importlib.util.find_spec("torch") is None
 assert scar.Cohort("./scar/chain").counterfactual(1, {"A": 90})["image"].any()
+assert scar.Cohort("dementia", size=1, resolution=4)[0]["brain"] == "colin27"
+assert all((files("scar_datasets") / f"brains/{name}.csv").is_file() for name in ("oasis", "ixi"))
 for name in ("causalx/small.safetensors", "augment/dementia.safetensors", "augment/studies/paper.yaml"):
     assert (files("scar_models") / name).is_file(), name
 PYTHON

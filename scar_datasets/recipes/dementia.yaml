@@ -3,7 +3,7 @@ description: >-
   Age causes disease, both enlarge the lateral ventricles, and disease shrinks the hippocampi. Sex
   changes only the shape of the head, and the site only the scan.
 splits: {train: 2000, validation: 200, test: 1000}
-anatomy: {atlas: default, spread: 0.4}
+anatomy: {brains: colin27, spread: 0.4}
 # The slope of 0.019 a year is that of log ventricle volume in the IXI scans, at equal head size.
 # Their hippocampi lose under 0.1% a year, so age has no direct edge to them.
 variables:
