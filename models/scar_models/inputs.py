@@ -16,6 +16,8 @@ def read_volumes(
 ) -> pd.DataFrame:
     """A cohort's table, with measured volumes in ml in place of the true ones.
 
+    A group is the sum of its measured regions. One that cannot be summed, or a parcel, is left out.
+
     Args:
         path: A table such as SynthSeg's or `asegstats2table`'s. A column like `subject`, or else
             the first, has ids or file names. Those that name a region are read, in mm³ or ml.
@@ -29,4 +31,8 @@ def read_volumes(
     subjects = subject_ids(table, ids, len(cohort))
     true = cohort.table(ids=sorted(subjects), workers=workers, progress=progress).set_index("id")
     volumes = volumes_in_ml(table, regions.find, true[[*regions]].median().to_dict())
-    return true.drop(columns=[*regions]).join(volumes.set_axis(subjects)).reset_index()
+    for group, members in cohort.schema.structures.items():
+        if set(members) <= set(volumes):
+            volumes[group] = volumes[members].sum(axis=1)
+    variables = true.drop(columns=cohort.schema.volumes)
+    return variables.join(volumes.set_axis(subjects)).reset_index()

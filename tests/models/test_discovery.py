@@ -137,6 +137,27 @@ def test_a_path_through_a_hidden_variable_is_an_edge():
     assert truth.edges == [("A", "B"), ("A", "C")]
 
 
+GROUPED = {"A": "uniform(0, 1)", "hippocampus": "baseline * (1 - 0.2 * A)", "Y": "thalamus"}
+
+
+def test_a_group_is_one_column_in_place_of_its_regions(tmp_path):
+    cohort = cohort_of(GROUPED | {"Y": "thalamus + normal()"}, size=12, resolution=4)
+    result = benchmark(cohort, ["empty"], columns="all")
+    assert sorted(result.truth.edges) == [("A", "hippocampus"), ("thalamus", "Y")]
+    assert not {"left_hippocampus", "right_thalamus"} & set(result.truth.columns)
+    result.write(tmp_path, cohort)
+    assert (tmp_path / "regions.png").exists()
+    assert set(benchmark(cohort, ["empty"]).truth.columns) == {"A", "hippocampus", "thalamus", "Y"}
+
+
+def test_no_true_volume_stays_among_measured_ones(tmp_path):
+    path = tmp_path / "volumes.csv"
+    path.write_text("id,left_hippocampus,right_hippocampus,left_thalamus\n0,3,4,8\n1,3.5,4,8\n")
+    table = inputs.read_volumes(path, cohort_of(GROUPED, size=2))
+    assert table["hippocampus"].tolist() == [7, 7.5]
+    assert "thalamus" not in table
+
+
 def test_synthsegs_volumes_are_read(chain, table, tmp_path):
     rows = table.sample(frac=1, random_state=0)
     columns = {

@@ -26,7 +26,7 @@ from scar_models.discovery.metrics import (
     structural_intervention_distance,
     variance_sortability,
 )
-from scar_models.discovery.truth import Edge, Truth, rows_for_discovery
+from scar_models.discovery.truth import Edge, Truth, declared_in, rows_for_discovery
 from scar_models.memory import NO_MEMORY, Memory
 from scar_models.outputs import DISCOVERY
 from scar_models.reports import write_csv, write_report
@@ -95,7 +95,8 @@ def benchmark(
     unguided = isinstance(prior, str) and not truth.prior(prior)
     searches = not all(map(_is_graph, methods.values()))
     if columns == "declared" or (columns == "auto" and searches and unguided):
-        declared = [name for name in truth.columns if name in cohort.schema.variables]
+        named = declared_in(cohort.schema)
+        declared = [name for name in truth.columns if name in named]
         truth = Truth(cohort.dag, declared, cohort.schema.volumes)
     table = table[truth.columns]
     forbidden = truth.prior(prior) if isinstance(prior, str) else list(prior)

@@ -40,15 +40,15 @@ def draw_brains(truth: Truth, graphs: Mapping[str, np.ndarray], cohort: Cohort, 
         sample = cohort[0]
     except ScarError:
         return
-    true = truth.mask(truth.edges)
+    true, ids, groups = truth.mask(truth.edges), cohort.schema.regions, cohort.schema.structures
     graphs = {"truth": true, **graphs}
     figure = Figure((2 * len(graphs), 7.2), layout="constrained")
     columns = figure.subplots(3, len(graphs), squeeze=False).T
     for column, (method, found) in zip(columns, graphs.items(), strict=True):
-        kinds = np.zeros(256, int)
-        for region in truth.regions:
-            c = truth.columns.index(region)
-            kinds[cohort.schema.regions[region]] = (true + 2 * found)[:, c].max()
+        kinds = np.zeros(max(ids.values()) + 1, int)
+        for name in truth.regions:
+            labels = [ids[part] for part in groups.get(name, [name]) if part in ids]
+            kinds[labels] = (true + 2 * found)[:, truth.columns.index(name)].max()
         for axes, (axis, place) in zip(column, ((2, 0.55), (2, 0.35), (1, 0.48)), strict=True):
             index = round(place * sample["image"].shape[1 + axis])
             show(axes, sample["image"][0].take(index, axis), method if axes is column[0] else "")

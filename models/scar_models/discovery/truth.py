@@ -89,10 +89,21 @@ class Truth:
 
 
 def rows_for_discovery(table: pd.DataFrame, schema: Schema) -> pd.DataFrame:
-    """One row of numbers for each person: their last planned visit, if it has no missing value."""
+    """One row of numbers for each person: their last planned visit, if it has no missing value.
+
+    A group stands for its regions, which add up to it, unless the recipe names them too.
+    """
+    members = {region for group in table for region in schema.structures.get(group, ())}
+    table = table.drop(columns=[*members & set(schema.regions) & set(table) - declared_in(schema)])
     if schema.visits and "visit" in table:
         table = table[table["visit"] == schema.visits - 1].drop(columns=["person", "visit"])
     if schema.missing:
         table = table.dropna()
     codes = {name: table[name].cat.codes for name in table.select_dtypes("category")}
     return table.assign(**codes)
+
+
+def declared_in(schema: Schema) -> set[str]:
+    """The names that have an equation, or that an equation reads."""
+    dag = json.loads(schema.dag)
+    return {*schema.variables, *(edge["source"] for edge in dag["edges"] + dag.get("lagged", []))}
