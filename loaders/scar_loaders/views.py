@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from scar_datasets import WHOLE, LazySample, Sample, ScarError, Schema, suggest
-from scar_datasets.anatomy import Regions
+from scar_datasets.anatomy import Regions, Structures
 from scar_datasets.effects import TUMOR_CLASSES, TUMOR_CORE
 from scar_datasets.inputs import index_of, number, whole
 from scar_datasets.render import Window
@@ -101,7 +101,7 @@ class Patches(Volumes):
             if "tumor" in schema.maps and name in _TUMOR_PARTS:
                 labels.setdefault("tumor", []).extend(_TUMOR_PARTS[str(name)])
             else:
-                labels.setdefault("labels", []).append(schema.regions[_region(schema, name)])
+                labels.setdefault("labels", []).extend(_label_ids(schema, name))
         return labels
 
 
@@ -183,6 +183,14 @@ def _region(schema: Schema, name: str | int) -> str:
         known = [*schema.regions, *(_TUMOR_PARTS if "tumor" in schema.maps else ())]
         raise ScarError(f"This dataset has no region {name!r}.{suggest(str(name), known)}")
     return region
+
+
+def _label_ids(schema: Schema, name: str | int) -> list[int]:
+    """The id of a region, or those of a group of whole regions."""
+    structures = Structures(Regions.from_ids(schema.regions), parcellation="")
+    group = structures.find(name)
+    members = structures.contents(group) if group else schema.structures.get(str(name), [name])
+    return [schema.regions[_region(schema, member)] for member in members]
 
 
 def _find(sample: LazySample, labels: dict[str, list[int]]) -> np.ndarray:

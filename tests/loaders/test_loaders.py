@@ -235,3 +235,10 @@ def test_threads_resume_and_pass_errors_on(coarse):
 
 def test_torch_still_takes_its_batches_from_the_index_sampler():
     assert isinstance(vars(DataLoader).get("_index_sampler"), property), "Mend torch_adapter.py."
+
+
+def test_patches_centre_on_any_region_of_a_group():
+    cohort = scar.Cohort("chain", size=1, resolution=3)
+    view = Patches(1, centre="hippocampus", per_subject=24)
+    labels = next(iter(dataloader(cohort, view=view, batch_size=24)))["labels"]
+    assert set(labels.ravel().tolist()) == {17, 53}
