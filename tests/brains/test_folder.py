@@ -26,6 +26,21 @@ def test_a_freesurfer_subject_is_the_same_brain(folder, people, save, tmp_path):
     assert scan.digest == known.scans[known.people["sub-ann"][0]].digest
 
 
+def test_parcels_come_from_the_users_aparc(people, save, tmp_path):
+    image, labels = people["sub-ann"]
+    aparc, front = labels.astype(np.int32), np.arange(labels.shape[1])[:, None] > 112
+    for cortex, first in ((3, 1000), (42, 2000)):
+        np.copyto(aparc, first + np.where(front, 28, 25), where=labels == cortex)
+    for name, voxels in (("norm", image), ("aseg", labels), ("aparc+aseg", aparc)):
+        save(tmp_path / "ann" / "mri" / f"{name}.mgz", voxels)
+    anatomy = {"brains": tmp_path, "spread": 0, "parcels": True}
+    recipe = scar.Recipe(variables={"A": "left_precuneus_cortex"}, anatomy=anatomy, splits={"x": 1})
+    sample = scar.Cohort(recipe)[0]
+    assert np.unique(sample["parcels"]).tolist() == [0, 1025, 1028, 2025, 2028]
+    assert sample["variables"]["A"] == pytest.approx((sample["parcels"] == 1025).sum() / 1000)
+    assert sample["variables"]["A"] == pytest.approx((aparc == 1025).sum() / 1000, rel=0.01)
+
+
 def test_a_tilted_head_with_a_skull_and_thick_slices_is_stripped_and_set_upright(
     people, save, tmp_path
 ):
