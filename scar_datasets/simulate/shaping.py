@@ -46,6 +46,9 @@ class Shape:
 
     def count_baselines(self) -> np.ndarray:
         """`[256]`: the voxels of each label before volume control."""
+        resizing = self.resized.resizing
+        if isinstance(resizing, Resizing) and resizing.baseline_counts is not None:
+            return resizing.baseline_counts
         return _count(self.subject.brain, self.baseline, self.counting_grid)
 
     @cached_property

@@ -18,7 +18,7 @@ from scar_datasets.effects.volume.potential import SPACING
 from scar_datasets.effects.volume.resizing import Influence, Resizing, for_recent_subjects
 from scar_datasets.effects.volume.slope import steepest_slope
 from scar_datasets.effects.volume.steering import Course, steer
-from scar_datasets.effects.volume.step import Route
+from scar_datasets.effects.volume.step import Route, Trips
 from scar_datasets.errors import UnreachableError
 from scar_datasets.render.grid import Grid
 from scar_datasets.render.jit import f32
@@ -39,7 +39,7 @@ class _Voxels(NamedTuple):
     counts: np.ndarray
     """`[256]`: the voxels of each label."""
     slabs: list[list[np.ndarray]]
-    """For each basin, the `[3, n]` points of the voxels in it, in parts that fit in the cache."""
+    """For each basin, the `[3, n]` points of the voxels in it, slab by slab."""
 
 
 class HeldSolver:
@@ -92,14 +92,15 @@ class HeldSolver:
             for name, change in plan.items():
                 wanted += change * (targets[name] - baseline[self._targets[name]])
             wanted, at_least = np.maximum(wanted, 0), self._gives_way | basin.carried
-            points = [slab.copy() for slab in slabs[index]]
+            points, ends = _joined(slabs[index])
             slopes, labels = np.array(self._slopes[index]), self._brain.labels
             course = steer(basin, slopes, labels, points, baseline, wanted, at_least)
             self._check(basin, course, {n: targets[n] / baseline[self._targets[n]] for n in plan})
-            routes.append(Route(course.steps, *self._places[index]))
+            routes.append(Route(course.steps, *self._places[index], Trips(slabs[index], ends)))
             total += course.counts - baseline
         errors = [(baseline + total)[self._targets[name]] / targets[name] - 1 for name in targets]
-        return Resizing(MARGIN_MM, routes, lambda: total, float(np.abs(errors).max(initial=0)))
+        residual = float(np.abs(errors).max(initial=0))
+        return Resizing(MARGIN_MM, routes, lambda: total, residual, baseline)
 
     def difficulties(self, factors: Mapping[str, np.ndarray]) -> list[np.ndarray]:
         """How far each factor is past its safe range, at either end; and all of them together."""
@@ -126,11 +127,8 @@ class HeldSolver:
         for slab in replace(warp, resizing=Resizing(MARGIN_MM)).slabs(self._grid):
             counts += count_labels(nearest_labels(self._brain.labels, slab.points))
             for own, place in zip(parts, self._places, strict=True):
-                points = slab.points.take(select(slab.points, *place), axis=1)
-                if own and own[-1].shape[1] + points.shape[1] <= SLAB_POINTS:
-                    own[-1] = np.hstack([own[-1], points]) if points.size else own[-1]
-                else:
-                    own.append(points)
+                if len(picked := select(slab.points, *place)):
+                    own.append(slab.points.take(picked, axis=1))
         return _Voxels(counts, parts)
 
     def _check(self, basin: Basin, course: Course, factors: Mapping[str, float]) -> None:
@@ -149,6 +147,20 @@ class HeldSolver:
             f"{worst} cannot reach a factor of {factors[worst]:.4g} of its baseline"
             f"{f', beside {beside}' if beside else ''}: {cause}. Ask for a smaller change."
         )
+
+
+def _joined(slabs: list[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Copy `[3, n]` points into fewer parts that fit in the cache, with a view of each slab."""
+    groups: list[list[np.ndarray]] = [[]]
+    for slab in slabs:
+        if groups[-1] and sum(own.shape[1] for own in (*groups[-1], slab)) > SLAB_POINTS:
+            groups.append([])
+        groups[-1].append(slab)
+    parts, views = [], []
+    for group in groups:
+        parts.append(np.hstack([np.empty((3, 0), np.float32), *group]))
+        views += np.hsplit(parts[-1], np.cumsum([slab.shape[1] for slab in group], dtype=int))[:-1]
+    return parts, views
 
 
 @derived(keep=4)

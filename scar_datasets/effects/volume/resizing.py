@@ -55,6 +55,8 @@ class Resizing:
     """Gives `[256]`: the voxels that each label gains on the subject's 1 mm grid."""
     residual: float = 0
     """The greatest relative error that the solver left in a target."""
+    baseline_counts: np.ndarray | None = None
+    """`[256]`: the voxels of each label before it, if the solver has counted them all."""
 
     @property
     def longest(self) -> float:

@@ -4,7 +4,7 @@ While the slope of `v` is below 1, no two points can meet, so the step cannot fo
 `p <- q + v(p)` converges to its inverse.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -61,26 +61,44 @@ class Step(NamedTuple):
         _undo(points, *self)
 
 
+class Trips:
+    """Where the solver has already taken the points of each slab.
+
+    A whole 1 mm image has the same slabs, so rendering it need not take the steps again.
+    """
+
+    def __init__(self, starts: Iterable[np.ndarray], ends: Iterable[np.ndarray]) -> None:
+        trips = zip(starts, ends, strict=True)
+        self._by_first_point = {start[:, 0].tobytes(): (start, end) for start, end in trips}
+
+    def end_of(self, points: np.ndarray) -> np.ndarray | None:
+        """Where exactly these `[3, n]` points went, if they are known."""
+        trip = self._by_first_point.get(points[:, 0].tobytes())
+        return trip[1] if trip and np.array_equal(trip[0], points) else None
+
+
 class Route(NamedTuple):
     """All steps of one basin, and the 1 mm cells outside which they move nothing."""
 
     steps: Sequence[Step]
     corner: np.ndarray
     live: np.ndarray
+    trips: Trips
 
     @property
     def longest(self) -> float:
         return sum(step.longest for step in self.steps)
 
     def apply(self, points: np.ndarray) -> None:
-        """Gathering the points in the basin first pays where they are the fewer."""
         if not self.steps or not len(picked := select(points, self.corner, self.live)):
             return
-        part = points.take(picked, axis=1) if len(picked) < 0.6 * points.shape[1] else points
-        for step in self.steps:
-            step.apply(part)
-        if part is not points:
-            _put(points, picked, part)
+        part = points.take(picked, axis=1)
+        if (end := self.trips.end_of(part)) is not None:
+            part = np.ascontiguousarray(end)
+        else:
+            for step in self.steps:
+                step.apply(part)
+        _put(points, picked, part)
 
     def undo(self, points: np.ndarray) -> None:
         for step in self.steps[::-1]:

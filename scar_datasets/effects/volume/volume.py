@@ -63,10 +63,16 @@ class VolumeControl(Effect):
         resizing = solver.resize(warp, self._share(subject, warp, self.variables))
         _, owners = split_cortex(subject.brain, self._pieces)
 
-        def by_region() -> np.ndarray:
-            return np.bincount(owners, resizing.count_change()).astype(np.int64)
+        def by_region(counts: np.ndarray) -> np.ndarray:
+            return np.bincount(owners, counts).astype(np.int64)
 
-        return replace(warp, resizing=replace(resizing, count_change=by_region))
+        counts, count_change = resizing.baseline_counts, resizing.count_change
+        resizing = replace(
+            resizing,
+            count_change=lambda: by_region(count_change()),
+            baseline_counts=None if counts is None else by_region(counts),
+        )
+        return replace(warp, resizing=resizing)
 
     # Volumes, in voxels at 1 mm. `warp` is the subject's before volume control.
 
