@@ -145,7 +145,7 @@ def test_a_damaged_parquet_shard_raises(copy, damage):
     [
         ('"train":35', '"train":36', "checksum"),
         ('"recipe.yaml"', '"../recipe.yaml"', "leave the folder"),
-        ('"format_version":1', '"format_version":2', "newer"),
+        ('"format_version":', '"format_version":9', "newer"),
         ("{", "[", "unusable"),
     ],
 )
