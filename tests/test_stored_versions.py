@@ -16,7 +16,7 @@ from scar_models.augment.generator import Generator
 from scar_models.causalx.network import CausalXNet
 
 FIXTURES = Path(__file__).with_name("fixtures")
-V1 = FIXTURES / "v1"
+V1, V2 = FIXTURES / "v1", FIXTURES / "v2"
 PINNER = Path(__file__).parents[1] / "scripts" / "pin_subjects.py"
 fingerprint = runpy.run_path(PINNER)["fingerprint"]
 
@@ -65,10 +65,21 @@ def test_counterfactuals_are_refused_only_if_an_effect_in_use_has_changed(effect
         assert cohort.counterfactual(0, {"A": 1})["image"].any()
 
 
-def test_a_version_1_atlas_opens():
-    recipe = scar.Recipe(
-        variables={"left_lateral_ventricle": 2}, anatomy={"atlas": V1 / "dataset/atlas.npz"}
-    )
+def test_a_version_2_study_opens_whole_and_renders(cli):
+    cli("verify", V2 / "dataset")
+    cohort, expected = scar.Cohort(V2 / "dataset"), json.loads((V2 / "expected.json").read_text())
+    images = [float(sample["image"].sum(dtype=float)) for sample in cohort]
+    assert images == pytest.approx(expected["images"], abs=0.2)
+    table = cohort.table(columns=["A", "site", "B", "hippocampus"])
+    assert json.loads(table.to_json(orient="records", double_precision=6)) == expected["table"]
+    same = cohort.counterfactual(1, {"A": cohort[1]["variables"]["A"]})
+    assert same["image"] == pytest.approx(cohort[1]["image"], abs=0.01)
+    assert scar.Cohort(V2 / "dataset", "test").graph.nodes["A"]["equation"] == "uniform(2, 3)"
+
+
+@pytest.mark.parametrize("atlas", [V1 / "dataset/atlas.npz", V2 / "atlas.npz"], ids=["v1", "v2"])
+def test_an_atlas_of_each_version_opens(atlas):
+    recipe = scar.Recipe(variables={"left_lateral_ventricle": 2}, anatomy={"atlas": atlas})
     assert (scar.Cohort(recipe, size=1)[0]["labels"] == 4).sum() == pytest.approx(2000, rel=0.02)
 
 
