@@ -249,6 +249,17 @@ class Amended:
         return row_by_row(self, values, noise, size)
 
 
+class Sources(dict[Any, Any]):
+    """Equations by name, as the user gave them. Their lambdas must reach spawned workers too."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _sources_from_worker_payload, (cloudpickle.dumps(dict(self)),)
+
+
+def _sources_from_worker_payload(payload: bytes) -> Sources:
+    return Sources(cloudpickle.loads(payload))
+
+
 def is_python(equation: Equation) -> bool:
     """Whether a callable is part of it, which cannot be stored."""
     if isinstance(equation, Amended):

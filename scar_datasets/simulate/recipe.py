@@ -17,7 +17,7 @@ from scar_datasets.anatomy.structures import Structures
 from scar_datasets.anatomy.variation import Variation
 from scar_datasets.brains.sources import DEFAULT_SPREAD, TEMPLATE, open_bank, relative_to
 from scar_datasets.causal.categories import find_levels
-from scar_datasets.causal.equations import Amended, is_python, make_equation
+from scar_datasets.causal.equations import Amended, Sources, is_python, make_equation
 from scar_datasets.causal.model import Model, Variable
 from scar_datasets.causal.noise import Key
 from scar_datasets.effects.effect import Output, Setup
@@ -368,7 +368,7 @@ class Recipe:
         changed = self._intervene(new)
         changed.interventions, changed._history = (
             self.interventions | _texts(new),
-            (*self._history, new),
+            (*self._history, Sources(new)),
         )
         changed.environment, changed._factual = self.environment, self.factual
         return changed

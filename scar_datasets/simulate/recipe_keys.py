@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from scar_datasets.anatomy.structures import Structures
+from scar_datasets.causal.equations import Sources
 from scar_datasets.errors import RecipeError, suggest
 from scar_datasets.inputs.checks import one_of, whole
 from scar_datasets.sample import CONTRASTS
@@ -81,7 +82,7 @@ def read_splits(sizes: Mapping[Any, Any]) -> tuple[dict[str, int], dict[str, Map
         keys = check_keys(keys, ("size", "do"), f"The split {name!r}")
         splits[name] = whole(f"The size of {name!r}", keys.get("size"), 1, MAX_SIZE)
         if do := mapping("do", keys.get("do")):
-            own[name] = dict(do)
+            own[name] = Sources(do)
     if len(splits) != len(sizes) or len(splits) > MAX_SPLITS:
         raise RecipeError(f"`splits` takes up to {MAX_SPLITS} different names.")
     for name in splits:

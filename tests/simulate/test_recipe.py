@@ -1,3 +1,5 @@
+from multiprocessing.reduction import ForkingPickler
+
 import networkx as nx
 import numpy as np
 import pytest
@@ -206,3 +208,10 @@ def test_random_recipes_are_seeded_and_have_the_density_asked_for():
 def test_the_largest_random_recipe_is_reachable():
     cohort = scar.Cohort(scar.Recipe.random(3, 16, noise="exponential", spread=1), size=10**6)
     assert len(cohort.lazy(0)["variables"]) == 19
+
+
+def test_lambdas_in_any_place_reach_a_spawned_worker():
+    splits = {"train": {"size": 2, "do": {"A": lambda: 3}}}
+    recipe = scar.Recipe(variables={"A": lambda: 1, "B": "A"}, splits=splits)
+    sent = ForkingPickler.loads(ForkingPickler.dumps(recipe.do({"B": lambda A: 2 * A})))
+    assert scar.Cohort(sent).lazy(0)["variables"] == {"A": 3, "B": 6}
