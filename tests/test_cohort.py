@@ -63,8 +63,8 @@ def test_a_subject_does_not_depend_on_what_was_made_before_it():
     cohorts = [scar.Cohort("tumor", size=1, resolution=8, **option) for option in options]
     in_turn = [cohort[0] for cohort in cohorts]
     for cohort, sample in zip(cohorts, in_turn, strict=True):
-        del cohort.recipe.atlas.brain._derived[shaping._draw_anatomy.__wrapped__]
-        del cohort.recipe.atlas.brain._derived[shaping._deform_counted.__wrapped__]
+        shaping._draw_anatomy.cache_clear()
+        shaping._deform_counted.cache_clear()
         assert_same(cohort[0], sample)
 
 
