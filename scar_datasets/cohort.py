@@ -15,7 +15,7 @@ from propcache import cached_property
 from scar_datasets.errors import RecipeError, StoreError
 from scar_datasets.inputs.checks import number, one_of, whole
 from scar_datasets.render.warp import displacement
-from scar_datasets.sample import LazySample, Sample, Samples
+from scar_datasets.sample import WHOLE, LazySample, Sample, Samples
 from scar_datasets.simulate.graph import full_node_link
 from scar_datasets.simulate.population import Population
 from scar_datasets.simulate.recipe import Do, Recipe, locate
@@ -108,7 +108,7 @@ class Cohort:
         return self.people if self.people == MAX_SIZE else self._samples.count(self.people)
 
     def __getitem__(self, index: int) -> Sample:
-        return dict(self.lazy(index))
+        return self.lazy(index).crop(WHOLE)  # Voxels come first, and may bring the rest along.
 
     def __iter__(self) -> Iterator[Sample]:
         return map(self.__getitem__, takewhile(self._has, count()))
