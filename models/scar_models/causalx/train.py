@@ -109,7 +109,8 @@ def train(
 
 def _resumes_by_path(folder: Path, source: str) -> bool:
     """Whether `folder` holds a run on `source` from version 0.1.0, which stored the cases' path."""
-    state = folder / training.STATE_FILE
-    if not state.exists():
+    try:
+        header, _ = checkpoints.load(folder / training.STATE_FILE, "training state")
+    except ScarError:  # There is none, or it is a file that `force` will replace.
         return False
-    return checkpoints.load(state, "training state")[0]["settings"].get("source") == source
+    return header["settings"].get("source") == source
