@@ -193,7 +193,7 @@ class _Run:
 
     def _resume(self) -> None:
         header, tensors = checkpoints.load(self.folder / STATE_FILE, "training state")
-        check_same(self.folder, header["settings"], self.settings)
+        check_same(self.folder, header["settings"], self.settings, can_force=False)
         groups: dict[str, dict[str, torch.Tensor]] = {}
         for key, tensor in tensors.items():
             group, _, name = key.partition("/")

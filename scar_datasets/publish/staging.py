@@ -183,14 +183,16 @@ def staging(folder: Path, job: Mapping[str, Any], *, force: bool = False) -> Ite
     remove_empty_folders(stage.path, below=folder)
 
 
-def check_same(folder: Path, found: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+def check_same(
+    folder: Path, found: Mapping[str, Any], wanted: Mapping[str, Any], *, can_force: bool = True
+) -> None:
     """Refuse a folder that was made with other settings. `found` was read from JSON."""
     for name, value in json.loads(json.dumps(wanted)).items():
         if found.get(name) != value:
             detail = f": {found.get(name)}, not {value}"
             raise StoreError(
                 f"{folder} holds other data (its {name} differs{detail * (len(detail) < 130)})."
-                " Choose another folder, or replace the data with --force."
+                f" Choose another folder{', or replace the data with --force' * can_force}."
             )
 
 

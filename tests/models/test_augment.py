@@ -133,7 +133,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(table, tmp_path, monkeyp
     assert all(
         torch.equal(value, resumed.state_dict()[name]) for name, value in whole.state_dict().items()
     )
-    with pytest.raises(scar.ScarError, match="conditioning"):
+    with pytest.raises(scar.ScarError, match=r"conditioning.*another folder\.$"):
         train(table, tmp_path / "broken", plan, "undirected")
 
 

@@ -60,7 +60,9 @@ def run_study(
     with STUDY.claim(folder, force=force):
         if is_study(folder / STUDY_FILE):
             fixed = {name: value for name, value in settings.items() if name not in _GRID}
-            check_same(folder, json.loads((folder / STUDY_FILE).read_bytes()), fixed)
+            check_same(
+                folder, json.loads((folder / STUDY_FILE).read_bytes()), fixed, can_force=False
+            )
         write(folder / STUDY_FILE, json.dumps(settings, indent=1).encode())
         data = StudyData(study, folder / "data", parallel=parallel, progress=progress)
         grid = list(product(study.seeds, study.biases, study.labels))
