@@ -193,7 +193,8 @@ class _Run:
 
     def _resume(self) -> None:
         header, tensors = checkpoints.load(self.folder / STATE_FILE, "training state")
-        check_same(self.folder, header["settings"], self.settings, can_force=False)
+        saved, wanted = map(_with_equations_for_graph, (header["settings"], self.settings))
+        check_same(self.folder, saved, wanted, can_force=False)
         groups: dict[str, dict[str, torch.Tensor]] = {}
         for key, tensor in tensors.items():
             group, _, name = key.partition("/")
@@ -207,6 +208,12 @@ class _Run:
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state})
         self.batches.load_state_dict(header["batches"])
         self.step = header["step"]
+
+
+def _with_equations_for_graph(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A `dag` tells more in later releases, so runs are compared by its equations alone."""
+    nodes = json.loads(settings.get("graph") or "{}").get("nodes", [])
+    return {**settings, "graph": {node["id"]: node["equation"] for node in nodes}}
 
 
 def _check_finite(value: torch.Tensor, step: int) -> None:

@@ -235,3 +235,14 @@ def test_an_empty_image_and_a_damaged_checkpoint_are_refused(shipped, tmp_path):
         (tmp_path / "model.safetensors").write_bytes(content)
         with pytest.raises(scar.ScarError, match="not a usable"):
             CausalXNet.load(tmp_path)
+
+
+def test_a_run_resumes_when_only_the_description_of_its_graph_has_grown():
+    dag = json.loads(scar.Cohort("tumor", size=1).dag)
+    earlier = {key: dag[key] for key in ("nodes", "edges")}
+    other = scar.Cohort("tumor", size=1, do={"tumor.volume": 9}).dag
+    compared = [
+        training._with_equations_for_graph({"graph": graph})
+        for graph in (json.dumps(dag), json.dumps(earlier), other)
+    ]
+    assert compared[0] == compared[1] != compared[2]
