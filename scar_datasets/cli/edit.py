@@ -6,11 +6,11 @@ from typing import Any
 import click
 
 from scar_datasets.cli import options
-from scar_datasets.effects.registry import all_effects
 from scar_datasets.outputs.claims import Outputs
 
-_MAPS = ("labels", "displacement", *(key for effect in all_effects() for key in effect.outputs))
-EDITED = Outputs("edit", beside=[*(f"_{key}.nii.gz" for key in _MAPS), "_volumes.csv"])
+MAPS = ("labels", "displacement", "lesions", "tumor", "parcels")
+"""Spelt out, since importing the effects would slow `--help` down."""
+EDITED = Outputs("edit", beside=[*(f"_{key}.nii.gz" for key in MAPS), "_volumes.csv"])
 
 
 @click.command()
@@ -37,7 +37,7 @@ def edit(output: Path, **arguments: Any) -> None:
         raise click.BadParameter("It should end in .nii.gz, .nii or .mgz.", param_hint="--output")
     result, stem = edit(**arguments), Path(output.name.removesuffix(".gz")).stem
     save(result["image"], output)
-    for key in filter(result.__contains__, _MAPS):
+    for key in filter(result.__contains__, MAPS):
         save(result[key], output.with_name(f"{stem}_{key}.nii.gz"))
     rows = [f"{n},{result['baseline'][n]:.4f},{ml:.4f}\n" for n, ml in result["volumes"].items()]
     table = "".join(["region,baseline_ml,volume_ml\n", *rows])

@@ -4,7 +4,8 @@ from helpers import python
 from PIL import Image
 
 import scar_datasets as scar
-from scar_datasets.cli import main
+from scar_datasets.cli import edit, main
+from scar_datasets.effects.registry import BUILT_IN
 from scar_datasets.errors import require_extra
 from scar_datasets.simulate.recipe import built_in_recipes
 
@@ -65,6 +66,10 @@ for command in [[], *([name] for name in {commands})]:
     main([*command, "--help"], standalone_mode=False)
 print("numpy" in sys.modules)"""
     assert python(code).splitlines()[-1] == "False"
+
+
+def test_edit_writes_the_map_of_every_effect():
+    assert {key for effect in BUILT_IN for key in effect.outputs} <= set(edit.MAPS)
 
 
 def test_a_missing_extra_gives_the_pip_command():
