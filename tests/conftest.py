@@ -1,5 +1,6 @@
 import os
 import shlex
+import sys
 import tempfile
 
 os.environ.update(
@@ -28,6 +29,13 @@ from scar_datasets.cli import main
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def _subnormal_floats():
+    """Training flushes them to zero for speed, and hypothesis then refuses to draw floats."""
+    if torch := sys.modules.get("torch"):
+        torch.set_flush_denormal(False)
 
 
 @pytest.fixture(scope="session")
