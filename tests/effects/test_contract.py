@@ -159,6 +159,7 @@ def test_the_displacement_follows_a_users_deformation():
 
 
 def test_a_users_effect_is_stored_and_read_in_worker_processes(tmp_path, monkeypatch):
+    monkeypatch.delitem(registry._registered, "dent")  # A worker cannot import this module.
     recipe = scar.Recipe(variables={"spot.radius": "uniform(9, 12)"}, splits={"train": 33})
     scar.generate(recipe, tmp_path, resolution=8, formats="zarr", workers=2)
     assert "| `spot` | uint8" in (tmp_path / "README.md").read_text()
