@@ -27,6 +27,7 @@ from hypothesis import settings
 import scar_datasets as scar
 from scar_datasets.cli import main
 
+collect_ignore = ["loaders/trainer_job.py"]  # It is a script, which `torchrun` starts.
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
